@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "yonder/counters.hpp"
+#include "yonder/descriptor.hpp"
+#include "yonder/export.hpp"
+#include "yonder/memory.hpp"
+#include "yonder/options.hpp"
+#include "yonder/peer.hpp"
+#include "yonder/region.hpp"
+#include "yonder/span.hpp"
+
+namespace yonder {
+
+/// The loaded library's version, such as "0.1.0".
+YONDER_API std::string_view version() noexcept;
+
+/// The arguments of one Context::expose.
+struct RegionSpec {
+  std::string name{};
+  Span memory{};
+  Access access = Access::read;
+};
+
+/// One participant: it exposes memory, connects to peers, and serves them on threads of its own.
+class YONDER_API Context {
+ public:
+  explicit Context(const ContextOptions& options = {});
+  Context(Context&&) noexcept = default;
+  Context& operator=(Context&& other) noexcept;
+  /// Disconnects all peers and ends all transfers with ErrorCode::context_closed. Buffers stay
+  /// valid.
+  ~Context();
+
+  /// Where it listens, as "HOST:PORT" with the port that was picked. Empty if it does not listen.
+  [[nodiscard]] const std::string& address() const;
+
+  /// The contents are unspecified.
+  [[nodiscard]] Buffer allocate(std::uint64_t size, Memory memory = Memory::host()) const;
+  /// Optional: transfers register memory themselves, each time, where the provider demands it.
+  [[nodiscard]] Registration register_memory(Span memory) const;
+
+  /// Lets peers reach `memory` until the Region is closed; it must stay allocated that long. Peers
+  /// see live bytes, never a copy. A region with an empty name is opened only by its descriptor.
+  [[nodiscard]] Region expose(std::string_view name, Span memory, Access access) const;
+  /// The same for Access::read.
+  [[nodiscard]] Region expose(std::string_view name, ConstSpan memory) const;
+  /// Exposes all of them, or throws and exposes none.
+  [[nodiscard]] std::vector<Region> expose_all(std::span<const RegionSpec> regions) const;
+
+  /// `address` is "HOST:PORT", where HOST is a name, an IPv4 address or "[IPv6]".
+  [[nodiscard]] Peer connect(std::string_view address, std::optional<Duration> timeout = {}) const;
+  /// The next peer that connected to this context; it may have left again since. Peers are served
+  /// whether or not they are accepted: call this only to reach their regions or to watch them.
+  [[nodiscard]] Peer accept(std::optional<Duration> timeout = {}) const;
+
+  /// Over all peers, past and present.
+  [[nodiscard]] Counters counters() const;
+  /// Pinned host memory that is allocated for staging, at most ContextOptions::staging_limit.
+  [[nodiscard]] std::uint64_t staging_bytes() const;
+
+ private:
+  friend struct Internal;
+  std::shared_ptr<void> state_;
+};
+
+}  // namespace yonder

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace yonder {
+
+using Duration = std::chrono::nanoseconds;
+
+enum class LogLevel : std::uint8_t { off = 0, error = 1, warn = 2, info = 3, debug = 4 };
+
+/// An option that is left unset takes the environment variable named beside it.
+struct ContextOptions {
+  /// "HOST:PORT" to accept peers on; port 0 picks a free one. Nothing listens if this is empty.
+  std::string listen{};
+  /// Narrows the providers that FI_PROVIDER admits, in the same syntax: "verbs,tcp", "^sockets".
+  std::string provider{};
+  /// NICs to stripe over, as libfabric names its domains ("eth1", "mlx5_0"). By default, the
+  /// interface that the connection to the peer uses. YONDER_NICS, separated by commas.
+  std::vector<std::string> nics{};
+  /// A secret that both peers must prove. YONDER_TOKEN.
+  std::string token{};
+  /// Permits listening beyond loopback without a token. YONDER_INSECURE=on.
+  bool insecure = false;
+  /// Whether peers on one host bypass the provider. By default they do, unless a provider is named.
+  /// YONDER_LOCAL=on|off.
+  std::optional<bool> local{};
+  /// Connections and threads for large transfers, at most 16. By default half the cores, up to 8.
+  /// YONDER_LANES.
+  unsigned lanes = 0;
+  /// The most pinned host memory that this context stages through. It is allocated as needed.
+  std::uint64_t staging_limit = std::uint64_t{256} << 20;
+  /// Pieces of a batch below this size are packed. By default it suits the provider.
+  /// YONDER_PACK_BELOW.
+  std::optional<std::uint64_t> pack_below{};
+  /// The deadline of connect, accept, open and list. A transfer gets this long too, plus a second
+  /// for every 10 MB that it and the transfers queued before it move.
+  Duration timeout = std::chrono::seconds(30);
+  /// A peer that is silent for this long is disconnected.
+  Duration peer_timeout = std::chrono::seconds(10);
+  /// How long closing a region waits for a silent peer before it disconnects that peer.
+  Duration close_timeout = std::chrono::seconds(2);
+  /// YONDER_LOG=off|error|warn|info|debug. By default off, or warn when `log` is set.
+  std::optional<LogLevel> log_level{};
+  /// Takes log lines in place of standard error, on any thread. It must not call Yonder.
+  std::function<void(LogLevel, std::string_view)> log{};
+};
+
+struct TransferOptions {
+  /// The transfer ends with ErrorCode::timed_out this long after it starts.
+  std::optional<Duration> timeout{};
+  /// When false, a transfer whose Path would have a reason fails with ErrorCode::fallback_refused.
+  bool allow_fallback = true;
+};
+
+}  // namespace yonder

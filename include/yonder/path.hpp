@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "yonder/export.hpp"
+
+namespace yonder {
+
+/// A way for bytes to travel.
+enum class Route : std::uint8_t {
+  direct = 0,  ///< The provider reads or writes the memory itself.
+  local = 1,   ///< Copied between two processes on one host, without the provider.
+  packed = 2,  ///< Small pieces are gathered into slots, moved together and scattered.
+  staged = 3,  ///< Copied through pinned host slots, because the provider cannot take the memory.
+};
+
+/// "direct", "local", "packed" or "staged".
+YONDER_API std::string_view to_string(Route route) noexcept;
+
+/// How a transfer's bytes went. Where its parts differ, the route listed last in Route is given.
+struct Path {
+  Route route = Route::direct;      ///< The whole transfer.
+  Route initiator = Route::direct;  ///< This process's side.
+  Route owner = Route::direct;      ///< The region's side.
+  std::string provider{};
+  unsigned lanes = 0;    ///< How many connections carried bytes.
+  std::string reason{};  ///< Why no faster way was taken. Empty if this was no fallback.
+};
+
+/// One line, such as "staged over tcp (tcp cannot register cuda memory)".
+YONDER_API std::string to_string(const Path& path);
+
+}  // namespace yonder

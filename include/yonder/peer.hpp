@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "yonder/batch.hpp"
+#include "yonder/counters.hpp"
+#include "yonder/descriptor.hpp"
+#include "yonder/export.hpp"
+#include "yonder/options.hpp"
+#include "yonder/region.hpp"
+#include "yonder/transfer.hpp"
+
+namespace yonder {
+
+/// A connection to another Context. Each end can open the other's regions. It closes when this
+/// handle, and every RemoteRegion and running Transfer that came from it, are gone.
+class YONDER_API Peer {
+ public:
+  Peer() noexcept = default;
+  Peer(Peer&&) noexcept = default;
+  Peer& operator=(Peer&&) noexcept = default;
+
+  [[nodiscard]] RemoteRegion open(std::string_view name) const;
+  [[nodiscard]] RemoteRegion open(const Descriptor& descriptor) const;
+  /// Opens all of them, in the order given and in one round trip, or throws and opens none.
+  [[nodiscard]] std::vector<RemoteRegion> open_all(std::span<const std::string> names) const;
+  [[nodiscard]] std::vector<RemoteRegion> open_all(std::span<const Descriptor> descriptors) const;
+  /// The peer's named regions, sorted by name.
+  [[nodiscard]] std::vector<Descriptor> list() const;
+
+  /// Move a whole batch, under the rules of RemoteRegion::read and RemoteRegion::write.
+  [[nodiscard]] Transfer read(const Batch& batch, const TransferOptions& options = {}) const;
+  [[nodiscard]] Transfer write(const Batch& batch, const TransferOptions& options = {}) const;
+
+  /// The other end, as "HOST:PORT".
+  [[nodiscard]] const std::string& address() const;
+  /// The provider that both ends agreed on, such as "verbs" or "tcp;ofi_rxm".
+  [[nodiscard]] const std::string& provider() const;
+  [[nodiscard]] bool connected() const;
+  [[nodiscard]] Counters counters() const;
+
+  /// Returns whether the connection ended within `patience`.
+  [[nodiscard]] bool wait_for_disconnect(Duration patience) const;
+  /// Ends the connection now. Its transfers, in both directions, fail.
+  void disconnect() const;
+
+ private:
+  friend struct Internal;
+  std::shared_ptr<void> state_;
+};
+
+}  // namespace yonder

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "yonder/error.hpp"
+#include "yonder/export.hpp"
+#include "yonder/options.hpp"
+#include "yonder/path.hpp"
+
+namespace yonder {
+
+enum class Status : std::uint8_t { pending = 0, done = 1, failed = 2 };
+
+/// A read or write under way. It ends exactly once, and every failure, a bad range included, is
+/// reported through it.
+///
+/// Done means there: after a read, the CPU and kernels on any stream see the bytes; after a write,
+/// the owner and other processes do. Once it has ended, in whatever way, the local memory is not
+/// touched again. A failed transfer may have moved some of its bytes. Transfers are not ordered
+/// among themselves.
+class YONDER_API Transfer {
+ public:
+  /// Gets nullptr on success.
+  using Callback = std::function<void(const Error* error)>;
+
+  Transfer() noexcept = default;
+  Transfer(Transfer&&) noexcept = default;
+  Transfer& operator=(Transfer&& other) noexcept;
+  /// Cancels a pending transfer and waits for its end, unless it was detached.
+  ~Transfer();
+
+  /// Waits for the end, and throws if it failed.
+  void wait() const;
+  /// The same, but ends the transfer with ErrorCode::timed_out after `timeout`.
+  void wait(Duration timeout) const;
+  /// Waits at most `patience`, and leaves the transfer running. Failure is returned, not thrown.
+  [[nodiscard]] Status wait_for(Duration patience) const;
+
+  [[nodiscard]] Status status() const noexcept;
+  /// Set once the status is failed.
+  [[nodiscard]] std::optional<Error> error() const;
+  /// Complete once the transfer has ended.
+  [[nodiscard]] Path path() const;
+
+  /// Asks for an early end, and returns at once. The local memory is in use until that end, which
+  /// is ErrorCode::cancelled unless the transfer was already finishing.
+  void cancel() const;
+  /// Sets the one callback. It runs after the end, on the context's callback thread, or right here
+  /// if the transfer has ended. It may call Yonder. What it throws is logged and dropped.
+  void on_end(Callback callback) const;
+  /// Lets the transfer run on without this handle, which becomes empty.
+  void detach() noexcept;
+
+ private:
+  friend struct Internal;
+  std::shared_ptr<void> state_;
+};
+
+}  // namespace yonder

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <string>
+
+#include "base/text.hpp"
+#include "yonder/options.hpp"
+
+namespace yonder::base {
+
+using Clock = std::chrono::steady_clock;
+using Time = Clock::time_point;
+
+/// Clamped to a century, so that Duration::max() means "never" and does not overflow.
+inline Time after(Time start, Duration delay) {
+  constexpr Duration century = std::chrono::hours(24 * 365 * 100);
+  return start + std::clamp(delay, Duration::zero(), century);
+}
+
+inline Time after(Duration delay) { return after(Clock::now(), delay); }
+
+/// Such as "2.5 s".
+inline std::string in_seconds(Duration duration) {
+  const auto milliseconds = std::chrono::round<std::chrono::milliseconds>(duration);
+  return concat(std::chrono::duration<double>(milliseconds).count(), " s");
+}
+
+}  // namespace yonder::base

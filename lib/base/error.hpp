@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cerrno>
+#include <string_view>
+
+#include "base/text.hpp"
+#include "yonder/error.hpp"
+
+namespace yonder::base {
+
+template <typename... Parts>
+Error error(ErrorCode code, const Parts&... parts) {
+  return {code, concat(parts...)};
+}
+
+template <typename... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(ErrorCode code, const Parts&... parts) {
+  throw error(code, parts...);
+}
+
+/// "cannot ACTION: CAUSE". Exhaustion is ErrorCode::out_of_resources and names the limit to raise.
+Error system_error(std::string_view action, int number = errno);
+
+/// The exception being handled, as an Error.
+Error current_error();
+
+}  // namespace yonder::base

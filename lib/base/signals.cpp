@@ -1,0 +1,56 @@
+#include "base/signals.hpp"
+
+#include <pthread.h>
+
+#include <system_error>
+
+#include "base/error.hpp"
+
+namespace yonder::base {
+namespace {
+
+std::recursive_mutex& guard_mutex() {
+  static std::recursive_mutex mutex;
+  return mutex;
+}
+
+}  // namespace
+
+SignalGuard::SignalGuard() : exclusive_(guard_mutex()) {
+  sigset_t blocked;
+  sigfillset(&blocked);
+  // Faults go to the thread that caused them, and profilers sample every thread.
+  for (const int number : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS, SIGPROF}) {
+    sigdelset(&blocked, number);
+  }
+  pthread_sigmask(SIG_BLOCK, &blocked, &mask_);
+  for (std::size_t i = 0; i < hooked.size(); ++i) {
+    sigaction(hooked[i], nullptr, &handlers_[i]);
+  }
+}
+
+SignalGuard::~SignalGuard() {
+  for (std::size_t i = 0; i < hooked.size(); ++i) {
+    struct sigaction current {};
+    sigaction(hooked[i], nullptr, &current);
+    if (current.sa_handler != handlers_[i].sa_handler) {
+      sigaction(hooked[i], &handlers_[i], nullptr);
+    }
+  }
+  pthread_sigmask(SIG_SETMASK, &mask_, nullptr);
+}
+
+std::thread start_thread(const std::string& name, std::function<void()> body) {
+  const SignalGuard guard;
+  try {
+    return std::thread([name, body = std::move(body)] {
+      pthread_setname_np(pthread_self(), name.c_str());
+      body();
+    });
+  } catch (const std::system_error& failure) {
+    fail(ErrorCode::out_of_resources, "cannot start a thread: ", failure.what(),
+         "; see 'ulimit -u'");
+  }
+}
+
+}  // namespace yonder::base

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <array>
+#include <csignal>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <thread>
+
+namespace yonder::base {
+
+/// Undoes the signal handlers that a dependency installs while this lives. Threads that the
+/// dependency starts meanwhile inherit a mask that keeps the application's signals away from them.
+class SignalGuard {
+ public:
+  SignalGuard();
+  SignalGuard(const SignalGuard&) = delete;
+  SignalGuard& operator=(const SignalGuard&) = delete;
+  ~SignalGuard();
+
+ private:
+  static constexpr std::array hooked{SIGINT, SIGTERM, SIGSEGV, SIGBUS, SIGILL, SIGABRT};
+
+  // Two overlapping guards would save, and then restore, each other's intruders.
+  std::unique_lock<std::recursive_mutex> exclusive_;
+  sigset_t mask_{};
+  std::array<struct sigaction, hooked.size()> handlers_{};
+};
+
+/// A thread that never receives the application's signals.
+std::thread start_thread(const std::string& name, std::function<void()> body);
+
+}  // namespace yonder::base

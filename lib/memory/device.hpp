@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "base/fd.hpp"
+#include "yonder/memory.hpp"
+
+// The one interface to host, CUDA, HIP and simulated memory. Failures are thrown as Error.
+// Everything but Stream is thread-safe, and leaves the calling thread's current GPU as it was.
+namespace yonder::memory {
+
+/// Lets another process of this user on this host reach a range.
+struct Share {
+  base::Bytes handle;  ///< Names the whole allocation, and never a later one at the same address.
+  std::uint64_t offset = 0;  ///< Of the range within that allocation.
+};
+
+/// A source of one kind of memory. These live as long as the process.
+class Allocator {
+ public:
+  virtual ~Allocator() = default;
+
+  [[nodiscard]] virtual Memory memory() const = 0;
+  /// `size` is above 0. The memory is freed with the last owner.
+  virtual std::shared_ptr<std::byte> allocate(std::uint64_t size) = 0;
+  /// Throws, with the reason, for memory that cannot be shared. For the host, that is all memory
+  /// which allocate() did not give.
+  virtual Share share(const std::byte* data, std::uint64_t size) = 0;
+  /// Maps `size` bytes that another process shared, for reading. Both arguments are untrusted.
+  /// An allocation is mapped once, however many of its ranges are held.
+  virtual std::shared_ptr<const std::byte> map(const Share& share, std::uint64_t size) = 0;
+};
+
+struct Copy {
+  std::byte* to;
+  const std::byte* from;
+  std::uint64_t size;
+};
+
+/// Runs copies asynchronously and in order, apart from the application's streams. One thread at a
+/// time uses it. Once warm, none of its calls allocates. Destroying it waits for its copies.
+class Stream {
+ public:
+  using Ticket = std::uint64_t;
+
+  virtual ~Stream() = default;
+
+  /// Either end may be this device's memory, a mapped share, or any host memory.
+  virtual void copy(const Copy& copy) = 0;
+  /// Runs the copies, `total` bytes in all, as one kernel or else one by one. The list and any host
+  /// memory that it names are pinned, and the list stays unchanged until the copies have finished.
+  virtual void copy_all(std::span<const Copy> copies, std::uint64_t total) = 0;
+  /// Names the work that was issued so far.
+  virtual Ticket mark() = 0;
+  /// Whether that work has finished and is visible to every stream. Never blocks.
+  virtual bool reached(Ticket ticket) = 0;
+  /// Returns once nothing issued here touches memory any more, even after a failure.
+  virtual void drain() noexcept = 0;
+};
+
+/// Device memory as a dma-buf: byte `offset` of `fd` is the first byte of the range.
+struct DmaBuf {
+  base::Fd fd;
+  std::uint64_t offset = 0;
+};
+
+class Device : public Allocator {
+ public:
+  virtual std::unique_ptr<Stream> open_stream() = 0;
+  /// Page-locks page-aligned host memory for every device of this kind, until the result is gone.
+  virtual std::shared_ptr<void> pin(std::byte* data, std::uint64_t size) = 0;
+  /// Why Stream::copy_all cannot use a kernel here. Empty if it can.
+  virtual const std::string& kernel_obstacle() = 0;
+
+  /// Readies a range for a NIC: blocking copies to it become synchronous, where it allows that.
+  virtual void prepare_for_rdma(const std::byte* data, std::uint64_t size) = 0;
+  /// Has no descriptor where the device or the allocation cannot export one.
+  virtual DmaBuf export_dmabuf(const std::byte* data, std::uint64_t size) = 0;
+  /// Whether kernels may miss what a NIC wrote until flush_rdma_writes() is called.
+  virtual bool needs_rdma_flush() = 0;
+  virtual void flush_rdma_writes() = 0;
+  /// Waits for copies that a provider issued in this process on the runtime's default stream.
+  virtual void finish_default_stream() = 0;
+};
+
+/// Host memory that can be shared.
+Allocator& host();
+
+/// Loads the runtime if need be. Throws ErrorCode::no_device, with the reason, if there is none.
+Device& device(Memory memory);
+
+/// host() or device().
+Allocator& allocator(Memory memory);
+
+/// The real GPUs that are present, CUDA before HIP. Loads the runtimes.
+std::vector<Memory> gpus();
+
+/// The device that holds the range, or nullptr for host memory, pinned or not. It runs for every
+/// transfer, so it neither allocates nor loads or starts a runtime that the process is not using.
+/// Throws ErrorCode::invalid_argument if the range runs off the end of device memory.
+Device* locate(const void* data, std::uint64_t size);
+
+}  // namespace yonder::memory

@@ -1,0 +1,39 @@
+project(
+  'yonder',
+  'cpp',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=0.61',
+  default_options: ['cpp_std=c++20', 'warning_level=3', 'buildtype=release'],
+)
+
+fs = import('fs')
+cpp = meson.get_compiler('cpp')
+add_project_arguments('-Wshadow', language: 'cpp')
+
+threads_dep = dependency('threads')
+dl_dep = cpp.find_library('dl', required: false)
+sodium_dep = dependency('libsodium')
+libfabric_dep = dependency('libfabric', version: '>=1.17', include_type: 'system')
+# libyonder loads libfabric itself: see lib/fabric/library.hpp.
+libfabric_headers_dep = libfabric_dep.partial_dependency(compile_args: true, includes: true)
+
+catch2_dep = dependency('', required: false)
+if get_option('tests').allowed()
+  catch2_dep = dependency('catch2-with-main', required: false, allow_fallback: false)
+  if not catch2_dep.found()
+    catch2_dep = dependency('catch2', version: '>=2.13', required: false, allow_fallback: false)
+  endif
+  if not catch2_dep.found()
+    catch2_dep = dependency('catch2-with-main', required: get_option('tests'), allow_fallback: true)
+  endif
+endif
+
+subdir('lib')
+install_subdir('include/yonder', install_dir: get_option('includedir'))
+
+foreach folder : ['apps', 'test/strict', 'test']
+  if fs.exists(folder / 'meson.build')
+    subdir(folder)
+  endif
+endforeach
