@@ -1,0 +1,105 @@
+# shellcheck shell=bash
+# Gets packages from the distribution and from conda-forge.
+#
+# A requirement is a package's name, or "first|second" where releases name it differently.
+
+is_installed() {
+  local name
+  for name in ${1//|/ }; do
+    [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$name" 2>/dev/null) == installed* ]] &&
+      return
+  done
+  return 1
+}
+
+# Prints the first name in a requirement that apt can install.
+installable_name() {
+  local name
+  for name in ${1//|/ }; do
+    if [[ $(LC_ALL=C apt-cache policy "$name" 2>/dev/null) =~ Candidate:\ [0-9] ]]; then
+      echo "$name"
+      return
+    fi
+  done
+  return 1
+}
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif have sudo; then
+    sudo "$@"
+  else
+    echo "dev: this user is not root, and there is no sudo" >&2
+    return 1
+  fi
+}
+
+apt_get() {
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@" >&2
+}
+
+# One unreachable source fails the update, yet the others may hold all that is needed.
+update_package_lists() { apt_get update || say "Could not update apt's package lists"; }
+
+may_install() { [[ ${YONDER_INSTALL:-on} != off ]] && have apt-get; }
+
+install_packages() {
+  local requirement missing=() names=()
+  for requirement; do
+    is_installed "$requirement" || missing+=("$requirement")
+  done
+  ((${#missing[@]})) || return 0
+  if ! may_install; then
+    say "Installing nothing; assuming that this machine has the equivalents of: ${missing[*]}"
+    return
+  fi
+
+  say "Missing packages: ${missing[*]}"
+  update_package_lists
+  for requirement in "${missing[@]}"; do
+    names+=("$(installable_name "$requirement" || echo "${requirement%%|*}")")
+  done
+  say "Installing ${names[*]}"
+  apt_get install --yes --no-install-recommends "${names[@]}" ||
+    die "could not install them. As root, run:
+  apt-get update && apt-get install ${names[*]}
+If they are here by other means, set YONDER_INSTALL=off."
+}
+
+# install_optional_package NAME PURPOSE
+install_optional_package() {
+  is_installed "$1" && return
+  if ! may_install || ! installable_name "$1" >/dev/null; then
+    say "Skipping $1 ($2): it cannot be installed from apt here"
+  elif ! (install_packages "$1"); then
+    say "Going on without $1 ($2)"
+  fi
+}
+
+# unpack_packages DIRECTORY NAME...: extracts packages without installing them.
+unpack_packages() {
+  local directory=$1 archive
+  shift
+  mkdir -p "$directory"
+  # The sandbox user may not write here, and apt would warn about it.
+  (cd "$directory" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$@" >&2) || return
+  for archive in "$directory"/*.deb; do
+    dpkg-deb --extract "$archive" "$directory" || return
+    rm "$archive"
+  done
+}
+
+# conda_environment NAME SPECIFICATION: prints the prefix of a cached conda-forge environment.
+conda_environment() {
+  local prefix=$cache_dir/conda/$1
+  # An environment has its own path written into it, so a moved one is made again.
+  if [[ $(cat "$prefix/.complete" 2>/dev/null) != "$prefix $2" ]]; then
+    say "Getting $2 from conda-forge"
+    rm -rf "$prefix"
+    micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
+      "$2" >&2 || return
+    echo "$prefix $2" >"$prefix/.complete"
+  fi
+  echo "$prefix"
+}
