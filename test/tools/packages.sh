@@ -3,6 +3,8 @@
 #
 # A requirement is a package's name, or "first|second" where releases name it differently.
 
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
 is_installed() {
   local name
   for name in ${1//|/ }; do
@@ -36,7 +38,7 @@ as_root() {
 }
 
 apt_get() {
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@" >&2
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@" >/dev/null
 }
 
 # One unreachable source fails the update, yet the others may hold all that is needed.

@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Makes the guest's kernel and initramfs from the distribution's packages.
 
+source "$(dirname "${BASH_SOURCE[0]}")/../tools/common.sh"
+
 readonly guest_modules=(
   virtio_pci virtio_console 9pnet_virtio 9p overlay dummy rdma_rxe rdma_ucm
 )

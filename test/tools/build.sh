@@ -1,0 +1,61 @@
+# shellcheck shell=bash
+# Installs what the build needs, configures it and builds it.
+
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
+readonly build_packages=(
+  g++ meson ninja-build 'pkgconf|pkg-config' python3
+  libfabric-dev libfabric-bin rdma-core ibverbs-providers
+  libsodium-dev libcli11-dev nlohmann-json3-dev 'libcatch2-dev|catch2'
+)
+readonly hip_package=libamdhip64-dev
+readonly oldest_libfabric=1.17
+
+install_build_packages() {
+  install_packages "${build_packages[@]}"
+  local version
+  if version=$(pkg-config --modversion libfabric 2>/dev/null) &&
+    ! pkg-config --atleast-version "$oldest_libfabric" libfabric; then
+    die "this machine has libfabric $version, and Yonder needs $oldest_libfabric or later.
+Debian 12 and Ubuntu 24.04 have it. Elsewhere, install a newer libfabric and add its folders to
+PKG_CONFIG_PATH, LD_LIBRARY_PATH and PATH."
+  fi
+}
+
+install_test_packages() {
+  install_build_packages
+  install_optional_package "$hip_package" "the HIP back end"
+}
+
+# configure [MESON_OPTION...]
+configure() {
+  local stamp=$build_dir/meson-private/optional-packages optional=
+  ! is_installed "$hip_package" || optional=$hip_package
+  if [[ ! -f $build_dir/build.ninja ]]; then
+    meson setup "$@" "$build_dir" "$source_dir"
+  elif [[ -f $stamp && $(<"$stamp") != "$optional" ]]; then
+    # Meson remembers that a header was missing for as long as the build directory lives.
+    meson setup --wipe "$@" "$build_dir" "$source_dir"
+  elif (($#)); then
+    meson setup --reconfigure "$@" "$build_dir" "$source_dir"
+  fi
+  echo "$optional" >"$stamp"
+}
+
+job_count() { echo "${YONDER_JOBS:-$(nproc)}"; }
+
+# compile [TARGET...]
+compile() { ninja -C "$build_dir" -j "$(job_count)" "$@"; }
+
+build_apps() {
+  install_build_packages
+  configure
+  compile apps/gpu_read_server apps/gpu_read_client apps/yonder
+}
+
+# build_everything [MESON_OPTION...]
+build_everything() {
+  install_test_packages
+  configure "$@"
+  compile all meson-test-prereq
+}
