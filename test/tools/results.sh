@@ -18,13 +18,13 @@ new_run_file() { mktemp --suffix=.run "$YONDER_RESULTS_DIR/XXXXXX"; }
 # record KIND LABEL NAME SECONDS COMMAND...
 # A KIND of "suite" must report a passed case; a "program" is judged by its exit status.
 record() {
-  local run seconds=$4 status=0 identity=("$1" "$2" "$3")
+  local run seconds=$4 status=0 identity=("$1" "$2" "$3") environment=()
   say "$2: $3"
   run=$(new_run_file)
   # Written first, so that the run still counts if its machine stops.
   write_run "$run" "${identity[@]}" failed "it never finished"
-  YONDER_TEST_LABEL=$2 YONDER_TEST_RESULTS=${run%.run}.tsv \
-    timeout --foreground --kill-after 10 "$seconds" "${@:5}" || status=$?
+  [[ $1 != suite ]] || environment=("YONDER_TEST_LABEL=$2" "YONDER_TEST_RESULTS=${run%.run}.tsv")
+  env "${environment[@]}" timeout --foreground --kill-after 10 "$seconds" "${@:5}" || status=$?
   case $status in
     0) write_run "$run" "${identity[@]}" passed "" ;;
     124) write_run "$run" "${identity[@]}" failed "it ran out of time" ;;
