@@ -10,6 +10,10 @@ project(
 fs = import('fs')
 cpp = meson.get_compiler('cpp')
 add_project_arguments('-Wshadow', language: 'cpp')
+if cpp.get_id() == 'gcc' and cpp.version().version_compare('<13')
+  # GCC bug 105329: false alarms inside std::string.
+  add_project_arguments('-Wno-restrict', language: 'cpp')
+endif
 
 threads_dep = dependency('threads')
 dl_dep = cpp.find_library('dl', required: false)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <ctime>
 #include <string>
 
 #include "base/text.hpp"
@@ -19,6 +20,11 @@ inline Time after(Time start, Duration delay) {
 }
 
 inline Time after(Duration delay) { return after(Clock::now(), delay); }
+
+inline timespec to_timespec(Duration duration) {
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(duration);
+  return {seconds.count(), (duration - seconds).count()};
+}
 
 /// Such as "2.5 s".
 inline std::string in_seconds(Duration duration) {

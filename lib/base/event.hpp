@@ -1,0 +1,34 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "base/clock.hpp"
+
+namespace yonder::base {
+
+/// A flag that is set once. It costs no system call unless a thread sleeps on it.
+class Event {
+ public:
+  [[nodiscard]] bool is_set() const { return state_.load(std::memory_order_acquire) == raised; }
+
+  void set() {
+    if (state_.exchange(raised, std::memory_order_acq_rel) == awaited) {
+      wake_sleepers();
+    }
+  }
+
+  /// Returns is_set().
+  bool sleep_until(Time deadline);
+
+ private:
+  static constexpr std::uint32_t clear = 0;
+  static constexpr std::uint32_t awaited = 1;
+  static constexpr std::uint32_t raised = 2;
+
+  void wake_sleepers();
+
+  std::atomic<std::uint32_t> state_{clear};
+};
+
+}  // namespace yonder::base

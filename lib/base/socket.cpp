@@ -1,0 +1,214 @@
+#include "base/socket.hpp"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstring>
+#include <memory>
+#include <system_error>
+
+#include "base/error.hpp"
+
+namespace yonder::base {
+namespace {
+
+const sockaddr_in& as_ipv4(const sockaddr_storage& storage) {
+  return reinterpret_cast<const sockaddr_in&>(storage);
+}
+
+const sockaddr_in6& as_ipv6(const sockaddr_storage& storage) {
+  return reinterpret_cast<const sockaddr_in6&>(storage);
+}
+
+std::pair<std::string, std::string> split_host_and_port(std::string_view text) {
+  const auto require = [&](bool holds, std::string_view otherwise) {
+    if (!holds) {
+      fail(ErrorCode::invalid_argument, quote(text), " is not HOST:PORT: ", otherwise);
+    }
+  };
+  const std::size_t colon = text.rfind(':');
+  require(colon != std::string_view::npos && !text.ends_with(']'), "the port is missing");
+  std::string_view host = text.substr(0, colon);
+  const std::string_view port = text.substr(colon + 1);
+  require(host.find("://") == std::string_view::npos, "leave the scheme out");
+  if (host.starts_with('[') && host.ends_with(']')) {
+    host = host.substr(1, host.size() - 2);
+  } else {
+    require(host.find(':') == std::string_view::npos, "put an IPv6 address in [brackets]");
+  }
+  require(!host.empty(), "the host is missing");
+  require(printable(host) == host && host.find_first_of(" []") == std::string_view::npos,
+          "the host has stray characters");
+  std::uint16_t number = 0;
+  const auto [end, problem] = std::from_chars(port.data(), port.data() + port.size(), number);
+  require(problem == std::errc() && end == port.data() + port.size(),
+          "the port must be a number from 0 to 65535");
+  return {std::string(host), std::to_string(number)};
+}
+
+void enable(const Fd& socket, int level, int option) {
+  const int on = 1;
+  setsockopt(socket.get(), level, option, &on, sizeof on);
+}
+
+Fd open_socket(const Address& address) {
+  Fd socket(::socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!socket) {
+    throw system_error("open a socket");
+  }
+  enable(socket, IPPROTO_TCP, TCP_NODELAY);
+  return socket;
+}
+
+/// 0, or why the connection failed.
+int finish_connecting(const Fd& socket, const Address& address, Time deadline) {
+  if (connect(socket.get(), address.data(), address.size()) != 0 && errno != EINPROGRESS) {
+    return errno;
+  }
+  pollfd wanted{socket.get(), POLLOUT, 0};
+  int ready = 0;
+  do {
+    const timespec left = to_timespec(std::max<Duration>(deadline - Clock::now(), {}));
+    ready = ppoll(&wanted, 1, &left, nullptr);
+  } while (ready < 0 && errno == EINTR);
+  int number = ETIMEDOUT;
+  socklen_t size = sizeof number;
+  if (ready > 0) {
+    getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &number, &size);
+  }
+  return number;
+}
+
+template <typename Getter>
+Address end_of(const Fd& socket, Getter getter) {
+  sockaddr_storage storage{};
+  socklen_t size = sizeof storage;
+  getter(socket.get(), reinterpret_cast<sockaddr*>(&storage), &size);
+  return {&storage, size};
+}
+
+}  // namespace
+
+Address::Address(const void* data, std::size_t size) {
+  if (data != nullptr) {
+    std::memcpy(&storage_, data, std::min(size, sizeof storage_));
+  }
+  if (family() == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&as_ipv6(storage_).sin6_addr)) {
+    sockaddr_in plain{};
+    plain.sin_family = AF_INET;
+    plain.sin_port = as_ipv6(storage_).sin6_port;
+    std::memcpy(&plain.sin_addr, &as_ipv6(storage_).sin6_addr.s6_addr[12], sizeof plain.sin_addr);
+    storage_ = {};
+    std::memcpy(&storage_, &plain, sizeof plain);
+  }
+}
+
+std::vector<Address> Address::resolve(std::string_view text) {
+  const auto [host, port] = split_host_and_port(text);
+  addrinfo hints{};
+  hints.ai_socktype = SOCK_STREAM;
+  hints.ai_flags = AI_NUMERICSERV;
+  addrinfo* list = nullptr;
+  if (const int result = getaddrinfo(host.c_str(), port.c_str(), &hints, &list); result != 0) {
+    if (result == EAI_SYSTEM) {
+      throw system_error("look up " + quote(host));
+    }
+    fail(ErrorCode::unreachable, "cannot look up ", quote(host), ": ", gai_strerror(result));
+  }
+  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(list, freeaddrinfo);
+  std::vector<Address> addresses;
+  for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
+    addresses.emplace_back(entry->ai_addr, entry->ai_addrlen);
+  }
+  std::stable_partition(addresses.begin(), addresses.end(),
+                        [](const Address& address) { return address.family() == AF_INET; });
+  return addresses;
+}
+
+Address Address::local_end(const Fd& socket) { return end_of(socket, getsockname); }
+
+Address Address::remote_end(const Fd& socket) { return end_of(socket, getpeername); }
+
+const sockaddr* Address::data() const { return reinterpret_cast<const sockaddr*>(&storage_); }
+
+socklen_t Address::size() const {
+  return family() == AF_INET6 ? sizeof(sockaddr_in6) : sizeof(sockaddr_in);
+}
+
+bool Address::is_loopback() const { return host().starts_with("127.") || host() == "::1"; }
+
+bool Address::is_wildcard() const { return host() == "0.0.0.0" || host() == "::"; }
+
+std::string Address::host() const {
+  std::array<char, NI_MAXHOST> name{};
+  getnameinfo(data(), size(), name.data(), name.size(), nullptr, 0, NI_NUMERICHOST);
+  return name.data();
+}
+
+std::string Address::text() const {
+  return family() == AF_INET6 ? concat("[", host(), "]:", ntohs(as_ipv6(storage_).sin6_port))
+                              : concat(host(), ":", ntohs(as_ipv4(storage_).sin_port));
+}
+
+Fd listen_on(const Address& address) {
+  Fd socket = open_socket(address);
+  enable(socket, SOL_SOCKET, SO_REUSEADDR);
+  if (bind(socket.get(), address.data(), address.size()) == 0 &&
+      listen(socket.get(), SOMAXCONN) == 0) {
+    return socket;
+  }
+  const int number = errno;
+  const std::string action = "listen on " + address.text();
+  if (number == EADDRINUSE) {
+    fail(ErrorCode::address_in_use, "cannot ", action,
+         ": the port is in use; choose another, or 0 for a free one");
+  }
+  if (number == EADDRNOTAVAIL) {
+    fail(ErrorCode::invalid_argument, "cannot ", action, ": this machine has no such address");
+  }
+  throw system_error(action, number);
+}
+
+Fd accept_from(const Fd& listener) {
+  Fd socket(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (socket) {
+    enable(socket, IPPROTO_TCP, TCP_NODELAY);
+  } else if (errno != EAGAIN && errno != ECONNABORTED && errno != EINTR) {
+    throw system_error("accept a connection");
+  }
+  return socket;
+}
+
+Fd start_connecting(const Address& address) {
+  Fd socket = open_socket(address);
+  (void)connect(socket.get(), address.data(), address.size());
+  return socket;
+}
+
+Fd connect_to(std::string_view address, Time deadline) {
+  int first_failure = 0;
+  for (const Address& candidate : Address::resolve(address)) {
+    if (first_failure != 0 && Clock::now() >= deadline) {
+      break;
+    }
+    Fd socket = open_socket(candidate);
+    const int number = finish_connecting(socket, candidate, deadline);
+    if (number == 0) {
+      return socket;
+    }
+    first_failure = first_failure != 0 ? first_failure : number;
+  }
+  if (first_failure == ECONNREFUSED) {
+    fail(ErrorCode::connection_refused, "connection to ", address,
+         " refused: nothing listens there; check that the owner runs, and its address");
+  }
+  fail(first_failure == ETIMEDOUT ? ErrorCode::timed_out : ErrorCode::unreachable,
+       "cannot connect to ", address, ": ", std::generic_category().message(first_failure));
+}
+
+}  // namespace yonder::base

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/clock.hpp"
+#include "base/fd.hpp"
+
+namespace yonder::base {
+
+/// An IPv4 or IPv6 address with a port. IPv4 addresses that are mapped into IPv6 count as IPv4.
+class Address {
+ public:
+  Address() = default;
+  Address(const void* data, std::size_t size);
+
+  /// All that "HOST:PORT" stands for, IPv4 first.
+  static std::vector<Address> resolve(std::string_view text);
+  static Address local_end(const Fd& socket);
+  static Address remote_end(const Fd& socket);
+
+  [[nodiscard]] const sockaddr* data() const;
+  [[nodiscard]] socklen_t size() const;
+  [[nodiscard]] int family() const { return storage_.ss_family; }
+  [[nodiscard]] bool is_loopback() const;
+  [[nodiscard]] bool is_wildcard() const;
+  /// Numeric, without brackets. Empty if this is no IP address.
+  [[nodiscard]] std::string host() const;
+  /// "HOST:PORT".
+  [[nodiscard]] std::string text() const;
+
+ private:
+  sockaddr_storage storage_{};
+};
+
+// All these sockets are non-blocking, close on exec and send without delay.
+
+Fd listen_on(const Address& address);
+/// Has no descriptor if nobody is waiting.
+Fd accept_from(const Fd& listener);
+/// Returns at once. A failure shows when the socket is used.
+Fd start_connecting(const Address& address);
+/// Tries each address of "HOST:PORT".
+Fd connect_to(std::string_view address, Time deadline);
+
+}  // namespace yonder::base

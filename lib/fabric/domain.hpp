@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+
+#include "fabric/providers.hpp"
+#include "fabric/registrar.hpp"
+
+namespace yonder::fabric {
+
+struct DomainState;
+
+/// One provider opened on one NIC, with the queues that its endpoints share. It must outlive them.
+/// One thread at a time uses it and its endpoints.
+class Domain {
+ public:
+  explicit Domain(const Provider& provider);
+  Domain(const Domain&) = delete;
+  Domain& operator=(const Domain&) = delete;
+  ~Domain();
+
+  [[nodiscard]] const Provider& provider() const;
+  /// Null where each endpoint has its own.
+  [[nodiscard]] const std::shared_ptr<Registrar>& registrar() const;
+
+  /// Moves bytes, for peers' operations too, and reports completions. Returns whether there were
+  /// any.
+  bool poll();
+  /// Advances connections that are being made, and turns strangers away.
+  void poll_connections();
+
+  /// Becomes readable when poll() has work, once may_sleep() has agreed. Without one (-1), peers
+  /// must announce their operations.
+  [[nodiscard]] int wait_fd() const;
+  bool may_sleep();
+  /// Whether something is under way that wait_fd() will not announce.
+  [[nodiscard]] bool needs_polling() const;
+
+ private:
+  friend class Endpoint;
+  std::unique_ptr<DomainState> state_;
+};
+
+}  // namespace yonder::fabric

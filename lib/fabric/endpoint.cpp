@@ -1,0 +1,270 @@
+#include "fabric/endpoint.hpp"
+
+#include <rdma/fi_cm.h>
+#include <rdma/fi_rma.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/signals.hpp"
+#include "fabric/state.hpp"
+
+namespace yonder::fabric {
+namespace {
+
+/// Keeps one stalled peer from holding all of its domain's operations.
+constexpr std::size_t max_operations_per_peer = 128;
+constexpr std::size_t max_address_size = 256;
+
+/// libfabric takes addresses without a size, so a short one from a peer must not be overrun.
+std::array<std::byte, max_address_size + 1> padded(base::ByteView address) {
+  std::array<std::byte, max_address_size + 1> result{};
+  std::copy_n(address.begin(), std::min(address.size(), max_address_size), result.begin());
+  return result;
+}
+
+}  // namespace
+
+EndpointState::~EndpointState() {
+  if (registrar != domain.registrar && registrar) {
+    registrar->close();
+  }
+  endpoint.reset();
+  domain.forget(*this);
+}
+
+void EndpointState::open(fi_info& info) {
+  const base::SignalGuard guard;
+  endpoint = open_object<fid_ep>("fi_endpoint", [&](fid_ep** out) {
+    return fi_endpoint(domain.domain.get(), &info, out, nullptr);
+  });
+  if (domain.events) {
+    check(fi_ep_bind(endpoint.get(), &domain.events->fid, 0), "fi_ep_bind");
+  } else {
+    fi_av_attr attributes{};
+    attributes.type = info.domain_attr->av_type;
+    attributes.count = 1;
+    addresses = open_object<fid_av>("fi_av_open", [&](fid_av** out) {
+      return fi_av_open(domain.domain.get(), &attributes, out, nullptr);
+    });
+    check(fi_ep_bind(endpoint.get(), &addresses->fid, 0), "fi_ep_bind");
+  }
+  check(fi_ep_bind(endpoint.get(), &domain.completions->fid, FI_TRANSMIT | FI_RECV), "fi_ep_bind");
+  check(fi_enable(endpoint.get()), "fi_enable");
+  registrar = domain.registrar
+                  ? domain.registrar
+                  : std::make_shared<Registrar>(*domain.info, domain.domain.get(), endpoint.get());
+  max_message = std::max<std::uint64_t>(domain.info->ep_attr->max_msg_size, 1);
+  max_in_flight = std::clamp<std::size_t>(domain.info->tx_attr->size, 1, max_operations_per_peer);
+}
+
+void EndpointState::accept(fi_info& request) {
+  try {
+    open(request);
+    const base::SignalGuard guard;
+    check(fi_accept(endpoint.get(), nullptr, 0), "fi_accept");
+  } catch (const Error& error) {
+    fail(error);
+  }
+}
+
+void EndpointState::insert_peer(base::ByteView address) {
+  const int count = fi_av_insert(addresses.get(), padded(address).data(), 1, &peer, 0, nullptr);
+  check(count == 0 ? -FI_EINVAL : count, "fi_av_insert");
+}
+
+void EndpointState::come_up() {
+  std::erase(domain.connecting, this);
+  try {
+    fence_region =
+        registrar->add({reinterpret_cast<std::byte*>(fence_words.data()), sizeof fence_words},
+                       {.destination = true, .remote_read = true});
+    up = true;
+    listener.on_endpoint_up();
+    if (met) {
+      become_usable();
+    }
+  } catch (const Error& error) {
+    fail(error);
+  }
+}
+
+void EndpointState::become_usable() {
+  peer_fence = registrar->import(peer_fence_key);
+  if (addresses && dialer) {
+    probe.fencing_ = true;
+    enqueue(probe);
+  } else {
+    listener.on_endpoint_usable();
+  }
+}
+
+void EndpointState::fail(const Error& error) {
+  if (!std::exchange(broken, true)) {
+    listener.on_endpoint_broken(error);
+  }
+}
+
+void EndpointState::start(Request& request) {
+  request.posted_ = 0;
+  request.outstanding_ = 0;
+  request.fencing_ = false;
+  enqueue(request);
+}
+
+void EndpointState::enqueue(Request& request) {
+  request.next_ = nullptr;
+  (backlog_head == nullptr ? backlog_head : backlog_tail->next_) = &request;
+  backlog_tail = &request;
+  if (!listed_as_backlogged && !post_backlog()) {
+    listed_as_backlogged = true;
+    domain.backlogged.push_back(this);
+  }
+}
+
+bool EndpointState::post_backlog() {
+  while (backlog_head != nullptr && !broken) {
+    Operation* operation = in_flight < max_in_flight ? domain.take_operation() : nullptr;
+    if (operation == nullptr) {
+      return false;
+    }
+    Request& request = *backlog_head;
+    if (const ssize_t result = post_next_part(request, *operation); result != 0) {
+      domain.free_operations.push_back(operation);
+      if (result == -FI_EAGAIN) {
+        return false;
+      }
+      fail(call_error(request.write ? "fi_writemsg" : "fi_readmsg", result));
+      break;
+    }
+    operation->endpoint = this;
+    operation->request = &request;
+    ++request.outstanding_;
+    ++in_flight;
+    ++domain.in_flight;
+    if (request.posted_ == request.size) {
+      backlog_head = request.next_;
+    }
+  }
+  return true;
+}
+
+ssize_t EndpointState::post_next_part(Request& request, Operation& operation) {
+  const std::uint64_t size = std::min(request.size - request.posted_, max_message);
+  iovec local{request.local + request.posted_, size};
+  fi_rma_iov remote{request.remote_address + request.posted_, size, request.remote_key};
+  void* descriptor = request.local_descriptor;
+  if (request.fencing_) {
+    local = {&fence_words[1], 1};
+    remote = {peer_fence.base(), 1, peer_fence.key()};
+    descriptor = fence_region->descriptor();
+  }
+  const fi_msg_rma message{&local, &descriptor, 1, peer, &remote, 1, &operation.context, 0};
+  const ssize_t result =
+      request.write && !request.fencing_
+          ? fi_writemsg(endpoint.get(), &message,
+                        FI_COMPLETION | (domain.confirms_delivery ? FI_DELIVERY_COMPLETE : 0))
+          : fi_readmsg(endpoint.get(), &message, FI_COMPLETION);
+  if (result == 0) {
+    request.posted_ += size;
+  }
+  return result;
+}
+
+void EndpointState::complete(Request& request) {
+  --in_flight;
+  if (--request.outstanding_ > 0 || request.posted_ < request.size || broken) {
+    return;
+  }
+  if (request.write && !domain.confirms_delivery && !request.fencing_) {
+    // The write has only left. A read cannot overtake it, so its answer proves delivery.
+    request.fencing_ = true;
+    enqueue(request);
+    return;
+  }
+  request.on_complete();
+}
+
+Endpoint::Endpoint(Domain& domain, Listener& listener)
+    : state_(std::make_unique<EndpointState>(*domain.state_, listener)) {
+  // Events of closed endpoints must be gone before this one can reuse their address.
+  domain.poll_connections();
+}
+
+Endpoint::~Endpoint() = default;
+
+base::Bytes Endpoint::invitation() {
+  EndpointState& self = *state_;
+  self.cookie = base::random_secret();
+  base::Bytes result;
+  base::Writer out(result);
+  if (self.domain.events) {
+    out.blob(self.domain.listen());
+    self.domain.connecting.push_back(&self);
+  } else {
+    self.open(*self.domain.info);
+    out.blob(name_of(self.endpoint->fid));
+  }
+  out.put(self.cookie);
+  return result;
+}
+
+void Endpoint::dial(base::ByteView invitation) {
+  EndpointState& self = *state_;
+  base::Reader in(invitation);
+  const base::ByteView address = in.blob();
+  self.cookie = in.get<base::Secret>();
+  self.dialer = true;
+  self.open(*self.domain.info);
+  if (self.domain.events) {
+    const base::SignalGuard guard;
+    check(fi_connect(self.endpoint.get(), padded(address).data(), self.cookie.data(),
+                     self.cookie.size()),
+          "fi_connect");
+    self.domain.connecting.push_back(&self);
+  } else {
+    self.insert_peer(address);
+    self.come_up();
+  }
+}
+
+bool Endpoint::is_up() const { return state_->up; }
+
+base::Bytes Endpoint::introduction() {
+  base::Bytes result;
+  base::Writer out(result);
+  out.blob(state_->addresses ? name_of(state_->endpoint->fid) : base::Bytes());
+  put_key(out, state_->fence_region->key());
+  return result;
+}
+
+void Endpoint::meet(base::ByteView introduction) {
+  EndpointState& self = *state_;
+  base::Reader in(introduction);
+  in.require(!self.met, "the peer introduced itself twice");
+  const base::ByteView address = in.blob();
+  self.peer_fence_key = get_key(in);
+  self.met = true;
+  if (self.up) {
+    self.become_usable();
+  } else if (self.addresses && !self.dialer) {
+    self.insert_peer(address);
+    self.come_up();
+  }
+}
+
+const std::shared_ptr<Registrar>& Endpoint::registrar() const { return state_->registrar; }
+
+void Endpoint::post(Request& request) { state_->start(request); }
+
+bool Endpoint::busy() const { return state_->in_flight > 0 || state_->backlog_head != nullptr; }
+
+void put_key(base::Writer& out, const RemoteKey& key) {
+  out.put(key.base).put(key.key).blob(key.raw_key);
+}
+
+RemoteKey get_key(base::Reader& in) {
+  return {in.get<std::uint64_t>(), in.get<std::uint64_t>(), in.copied_blob()};
+}
+
+}  // namespace yonder::fabric

@@ -1,0 +1,89 @@
+#include "fabric/library.hpp"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/error.hpp"
+#include "base/signals.hpp"
+
+namespace yonder::fabric {
+namespace {
+
+/// libfabric takes these from the environment only. Values that the user set stay.
+void set_defaults() {
+  // NOLINTBEGIN(concurrency-mt-unsafe)
+  // Its threads otherwise spin for 10 ms after each message, and starve small machines.
+  setenv("FI_SOCKETS_PE_WAITTIME", "0", 0);
+  // The registration caches keep the keys of closed regions alive, with full rights.
+  setenv("FI_MR_CACHE_MONITOR", "disabled", 0);
+  setenv("FI_MR_CUDA_CACHE_MONITOR_ENABLED", "0", 0);
+  setenv("FI_MR_ROCR_CACHE_MONITOR_ENABLED", "0", 0);
+  // NOLINTEND(concurrency-mt-unsafe)
+}
+
+template <typename Function>
+Function find(void* handle, const char* name) {
+  void* symbol = dlsym(handle, name);
+  if (symbol == nullptr) {
+    base::fail(ErrorCode::no_provider, "libfabric.so.1 lacks ", name, "; reinstall it");
+  }
+  return reinterpret_cast<Function>(symbol);
+}
+
+Library load() {
+  set_defaults();
+  const base::SignalGuard guard;
+  // Global, because provider plug-ins take their symbols from it.
+  void* handle = dlopen("libfabric.so.1", RTLD_NOW | RTLD_GLOBAL);
+  if (handle == nullptr) {
+    base::fail(ErrorCode::no_provider, "cannot load libfabric: ",
+               dlerror(),  // NOLINT(concurrency-mt-unsafe)
+               "; install it, or name its folder in LD_LIBRARY_PATH");
+  }
+  const std::uint32_t version = find<decltype(&fi_version)>(handle, "fi_version")();
+  if (version < FI_VERSION(1, 17)) {
+    base::fail(ErrorCode::no_provider, "libfabric ", version_text(version),
+               " is too old; Yonder needs 1.17 or later");
+  }
+  return {
+      .getinfo = find<decltype(&fi_getinfo)>(handle, "fi_getinfo"),
+      .freeinfo = find<decltype(&fi_freeinfo)>(handle, "fi_freeinfo"),
+      .dupinfo = find<decltype(&fi_dupinfo)>(handle, "fi_dupinfo"),
+      .fabric = find<decltype(&fi_fabric)>(handle, "fi_fabric"),
+      .strerror = find<decltype(&fi_strerror)>(handle, "fi_strerror"),
+      .version = version,
+      .api_version =
+          std::min<std::uint32_t>(version, FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION)),
+  };
+}
+
+}  // namespace
+
+const Library& library() {
+  static const Library loaded = load();
+  return loaded;
+}
+
+std::string version_text(std::uint32_t version) {
+  return base::concat(FI_MAJOR(version), ".", FI_MINOR(version));
+}
+
+Info duplicate(const fi_info* info) {
+  Info copy(library().dupinfo(info));
+  if (!copy) {
+    throw std::bad_alloc();
+  }
+  return copy;
+}
+
+Error call_error(std::string_view call, long result) {
+  const auto number = static_cast<int>(-result);
+  if (number == FI_EMFILE || number == FI_ENOMEM) {
+    return base::system_error(base::concat("run ", call), number);
+  }
+  return base::error(ErrorCode::fabric_failure, call, " failed: ", library().strerror(number));
+}
+
+}  // namespace yonder::fabric

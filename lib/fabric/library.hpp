@@ -1,0 +1,67 @@
+#pragma once
+
+#include <rdma/fabric.h>
+#include <rdma/fi_errno.h>
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "yonder/error.hpp"
+
+namespace yonder::fabric {
+
+/// The few functions that libfabric exports; its other calls are inline.
+///
+/// It is loaded on first use instead of linked, because common builds pull in a library that takes
+/// over SIGINT, SIGTERM and SIGSEGV as it loads. Only the code that loads it can undo that.
+struct Library {
+  decltype(&fi_getinfo) getinfo;
+  decltype(&fi_freeinfo) freeinfo;
+  decltype(&fi_dupinfo) dupinfo;
+  decltype(&fi_fabric) fabric;
+  decltype(&fi_strerror) strerror;
+  std::uint32_t version;      ///< Of the loaded library.
+  std::uint32_t api_version;  ///< To ask for: the lower of that and the headers' version.
+};
+
+const Library& library();
+
+/// Such as "1.17".
+std::string version_text(std::uint32_t version);
+
+struct InfoDeleter {
+  void operator()(fi_info* info) const { library().freeinfo(info); }
+};
+using Info = std::unique_ptr<fi_info, InfoDeleter>;
+
+/// A copy of one entry, or blank hints for nullptr.
+Info duplicate(const fi_info* info);
+
+struct Closer {
+  template <typename Object>
+  void operator()(Object* object) const {
+    fi_close(&object->fid);
+  }
+};
+template <typename Object>
+using Handle = std::unique_ptr<Object, Closer>;
+
+/// "CALL failed: CAUSE", for a negative result.
+Error call_error(std::string_view call, long result);
+
+inline void check(long result, std::string_view call) {
+  if (result < 0) {
+    throw call_error(call, result);
+  }
+}
+
+/// Runs `open(&raw)`, and owns what it opened.
+template <typename Object, typename Open>
+Handle<Object> open_object(std::string_view call, Open open) {
+  Object* object = nullptr;
+  check(open(&object), call);
+  return Handle<Object>(object);
+}
+
+}  // namespace yonder::fabric

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "base/socket.hpp"
+
+struct fi_info;
+
+namespace yonder::fabric {
+
+/// What a peer must know of a provider to tell whether its own can talk to it.
+struct Offer {
+  std::string name;
+  bool connected = false;  ///< FI_EP_MSG, as opposed to FI_EP_RDM.
+  std::uint32_t protocol = 0;
+  std::uint32_t protocol_version = 0;
+  std::uint32_t libfabric_version = 0;
+
+  /// Whether it works by processes on one host copying each other's memory.
+  [[nodiscard]] bool host_only() const;
+  /// Why it cannot talk to the peer's provider of the same name. Empty if it can.
+  [[nodiscard]] std::string conflict_with(const Offer& other, bool same_host) const;
+};
+
+/// One provider on one NIC.
+struct Provider {
+  Offer offer;
+  std::string nic;
+  std::string identity;  ///< Equal for providers that can share a domain.
+  std::shared_ptr<const fi_info> info;
+  std::shared_ptr<const fi_info> device_info;  ///< With FI_HMEM, where that is advertised.
+
+  /// Whether it can report a write as complete only once the bytes are visible at the target.
+  [[nodiscard]] bool confirms_delivery() const;
+};
+
+/// Finds the providers that FI_PROVIDER and a further filter admit. Thread-safe.
+class Providers {
+ public:
+  explicit Providers(std::string filter) : filter_(std::move(filter)) {}
+
+  /// Best first, one for each name: those on `nic`, or without one, those that suit a connection
+  /// through `interface`.
+  std::vector<Provider> find(const base::Address& interface, const std::string& nic);
+
+  /// Whether the user chose providers, in either way.
+  [[nodiscard]] bool named() const;
+  /// For errors, such as "FI_PROVIDER=tcp". Empty unless named().
+  [[nodiscard]] std::string restriction() const;
+  /// Every NIC that an admitted provider has.
+  std::vector<std::string> nics();
+
+ private:
+  const std::vector<Provider>& on_host(const std::string& host);
+
+  const std::string filter_;
+  std::mutex mutex_;
+  std::map<std::string, std::vector<Provider>> by_host_;
+};
+
+}  // namespace yonder::fabric

@@ -1,0 +1,257 @@
+#include "fabric/registrar.hpp"
+
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+#include <sys/resource.h>
+
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/random.hpp"
+#include "fabric/library.hpp"
+
+namespace yonder::fabric {
+namespace {
+
+Memory memory_of(const Range& range) {
+  return range.device != nullptr ? range.device->memory() : Memory::host();
+}
+
+std::uint64_t access_flags(Use use) {
+  return (use.destination ? FI_READ : 0) | (use.source ? FI_WRITE : 0) |
+         (use.remote_read ? FI_REMOTE_READ : 0) | (use.remote_write ? FI_REMOTE_WRITE : 0);
+}
+
+base::Reason device_obstacle(const fi_info& info, Memory::Kind kind) {
+  const std::string_view provider = info.fabric_attr->prov_name;
+  if ((info.caps & FI_HMEM) == 0) {
+    return base::reason(provider, " takes no GPU memory here (no FI_HMEM)");
+  }
+  // Simulated memory poses as CUDA memory, which only the strict provider may be told.
+  if (kind == Memory::Kind::sim && provider != "strict") {
+    return base::reason(provider, " takes no simulated GPU memory");
+  }
+  return nullptr;
+}
+
+/// Negative if the range cannot be registered as a dma-buf.
+int register_dmabuf([[maybe_unused]] fid_domain* domain, [[maybe_unused]] fi_mr_attr attributes,
+                    [[maybe_unused]] const Range& range, [[maybe_unused]] base::Fd& kept,
+                    [[maybe_unused]] fid_mr** region) {
+#ifdef FI_MR_DMABUF
+  if (library().api_version >= FI_VERSION(1, 20)) {
+    memory::DmaBuf exported = range.device->export_dmabuf(range.data, range.size);
+    if (exported.fd) {
+      const fi_mr_dmabuf dmabuf{exported.fd.get(), exported.offset, range.size,
+                                range.data - exported.offset};
+      attributes.dmabuf = &dmabuf;
+      const int result = fi_mr_regattr(domain, &attributes, FI_MR_DMABUF, region);
+      if (result == 0) {
+        kept = std::move(exported.fd);
+      }
+      return result;
+    }
+  }
+#endif
+  return -FI_ENOSYS;
+}
+
+}  // namespace
+
+Registered::~Registered() {
+  const std::lock_guard lock(registrar_->mutex_);
+  registrar_->regions_.erase(this);
+  if (region_ != nullptr) {
+    fi_close(&region_->fid);
+  }
+}
+
+ImportedKey& ImportedKey::operator=(ImportedKey&& other) noexcept {
+  std::swap(base_, other.base_);
+  std::swap(key_, other.key_);
+  std::swap(mapped_in_, other.mapped_in_);
+  return *this;
+}
+
+ImportedKey::~ImportedKey() {
+  if (mapped_in_ != nullptr) {
+    fi_mr_unmap_key(mapped_in_, key_);
+  }
+}
+
+// FI_MR_ALLOCATED costs nothing: only mapped memory is registered, and it stays mapped that long.
+int Registrar::supported_modes() {
+  return FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT |
+         FI_MR_RAW | FI_MR_HMEM;
+}
+
+bool Registrar::is_per_endpoint(const fi_info& info) {
+  return (info.domain_attr->mr_mode & FI_MR_ENDPOINT) != 0;
+}
+
+bool Registrar::knows_gpus(fid_domain* domain) {
+  for (const fi_hmem_iface interface : {FI_HMEM_CUDA, FI_HMEM_ROCR}) {
+    std::byte probe{};
+    const iovec vector{&probe, 1};
+    fi_mr_attr attributes{};
+    attributes.mr_iov = &vector;
+    attributes.iov_count = 1;
+    attributes.access = FI_WRITE;
+    attributes.iface = interface;
+    fid_mr* region = nullptr;
+    const int result = fi_mr_regattr(domain, &attributes, 0, &region);
+    if (result == 0) {
+      fi_close(&region->fid);
+    }
+    if (result != -FI_ENOSYS) {
+      return true;
+    }
+  }
+  return false;
+}
+
+Registrar::Registrar(const fi_info& info, fid_domain* domain, fid_ep* endpoint)
+    : provider_(info.fabric_attr->prov_name),
+      modes_(info.domain_attr->mr_mode),
+      registers_local_((modes_ & FI_MR_LOCAL) != 0),
+      key_size_(info.domain_attr->mr_key_size),
+      domain_(domain),
+      endpoint_(endpoint),
+      obstacles_{nullptr, device_obstacle(info, Memory::Kind::cuda),
+                 device_obstacle(info, Memory::Kind::hip),
+                 device_obstacle(info, Memory::Kind::sim)} {}
+
+std::unique_ptr<Registered> Registrar::add(const Range& range, Use use) {
+  if (const base::Reason& reason = obstacle(memory_of(range).kind)) {
+    throw Error(ErrorCode::fabric_failure, *reason);
+  }
+  std::unique_ptr<Registered> result(new Registered);
+  result->registrar_ = shared_from_this();
+
+  // Pinning can take seconds, so it runs unlocked, and close() waits for it.
+  std::unique_lock lock(mutex_);
+  if (closed_) {
+    base::fail(ErrorCode::disconnected, "the connection is closed");
+  }
+  regions_.insert(result.get());
+  ++adding_;
+  lock.unlock();
+  std::exception_ptr failure;
+  try {
+    open_region(*result, range, use);
+    activate(*result, range, use);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  lock.lock();
+  --adding_;
+  idle_.notify_all();
+  if (failure) {
+    std::rethrow_exception(failure);
+  }
+  return result;
+}
+
+void Registrar::open_region(Registered& result, const Range& range, Use use) {
+  const iovec vector{range.data, range.size};
+  fi_mr_attr attributes{};
+  attributes.mr_iov = &vector;
+  attributes.iov_count = 1;
+  attributes.access = access_flags(use);
+  std::uint64_t flags = 0;
+  if (range.device != nullptr) {
+    const Memory memory = range.device->memory();
+    attributes.iface = memory.kind == Memory::Kind::hip ? FI_HMEM_ROCR : FI_HMEM_CUDA;
+    attributes.device.cuda = memory.device;  // Shares its place with `rocr`, which 1.17 lacks.
+    flags = FI_HMEM_DEVICE_ONLY;
+    range.device->prepare_for_rdma(range.data, range.size);
+  }
+  int status = -FI_ENOKEY;
+  for (int attempt = 0; status == -FI_ENOKEY && attempt < 16; ++attempt) {
+    attributes.requested_key = (modes_ & FI_MR_PROV_KEY) != 0 ? 0 : pick_key();
+    // shm copies through the GPU runtime, and has no use for a dma-buf.
+    if (range.device != nullptr && provider_ != "shm" &&
+        register_dmabuf(domain_, attributes, range, result.dmabuf_, &result.region_) == 0) {
+      return;
+    }
+    status = fi_mr_regattr(domain_, &attributes, flags, &result.region_);
+  }
+  if (status != 0) {
+    result.region_ = nullptr;
+    refuse(range, status);
+  }
+}
+
+void Registrar::activate(Registered& result, const Range& range, Use use) const {
+  if (endpoint_ != nullptr) {
+    check(fi_mr_bind(result.region_, &endpoint_->fid, 0), "fi_mr_bind");
+    check(fi_mr_enable(result.region_), "fi_mr_enable");
+  }
+  result.descriptor_ = fi_mr_desc(result.region_);
+  if (!use.remote_read && !use.remote_write) {
+    return;
+  }
+  RemoteKey& key = result.key_;
+  key.base = (modes_ & FI_MR_VIRT_ADDR) != 0 ? reinterpret_cast<std::uintptr_t>(range.data) : 0;
+  if ((modes_ & FI_MR_RAW) == 0) {
+    key.key = fi_mr_key(result.region_);
+    check(key.key == FI_KEY_NOTAVAIL ? -FI_ENOKEY : 0, "fi_mr_key");
+    return;
+  }
+  std::size_t size = std::max(key_size_, sizeof key.key);
+  const auto fetch = [&] {
+    key.raw_key.resize(size);
+    return fi_mr_raw_attr(result.region_, &key.base,
+                          reinterpret_cast<std::uint8_t*>(key.raw_key.data()), &size, 0);
+  };
+  const int status = fetch();
+  check(status == -FI_ETOOSMALL ? fetch() : status, "fi_mr_raw_attr");
+  key.raw_key.resize(size);
+}
+
+std::uint64_t Registrar::pick_key() const {
+  const std::size_t bytes = key_size_ == 0 ? 4 : std::min<std::size_t>(key_size_, 8);
+  // All ones would be FI_KEY_NOTAVAIL.
+  return base::random_id() % (~std::uint64_t{0} >> (64 - 8 * bytes));
+}
+
+void Registrar::refuse(const Range& range, int result) const {
+  const std::string text =
+      base::concat(provider_, " cannot register ", range.size, " bytes of ",
+                   to_string(memory_of(range)), " memory: ", library().strerror(-result));
+  rlimit limit{};
+  if ((result == -FI_ENOMEM || result == -FI_EPERM) && range.device == nullptr &&
+      getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+    base::fail(ErrorCode::out_of_resources, text, "; the locked-memory limit is ",
+               limit.rlim_cur / 1024, " KiB, raise it with 'ulimit -l'");
+  }
+  throw Error(result == -FI_ENOMEM ? ErrorCode::out_of_resources : ErrorCode::fabric_failure, text);
+}
+
+ImportedKey Registrar::import(const RemoteKey& key) {
+  ImportedKey result;
+  result.base_ = key.base;
+  result.key_ = key.key;
+  if (!key.raw_key.empty()) {
+    base::Bytes raw = key.raw_key;
+    check(fi_mr_map_raw(domain_, key.base, reinterpret_cast<std::uint8_t*>(raw.data()), raw.size(),
+                        &result.key_, 0),
+          "fi_mr_map_raw");
+    result.mapped_in_ = domain_;
+  }
+  return result;
+}
+
+void Registrar::close() {
+  std::unique_lock lock(mutex_);
+  closed_ = true;
+  idle_.wait(lock, [&] { return adding_ == 0; });
+  for (Registered* entry : regions_) {
+    if (entry->region_ != nullptr) {
+      fi_close(&std::exchange(entry->region_, nullptr)->fid);
+    }
+  }
+  regions_.clear();
+}
+
+}  // namespace yonder::fabric
