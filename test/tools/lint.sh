@@ -80,9 +80,6 @@ check() { record program lint "$1" 2400 "${@:2}"; }
 lint_cpp() {
   install_packages clang-format clang-tidy
   check clang-format clang-format --dry-run --Werror "${cpp_files[@]}"
-  install_test_packages
-  configure
-  compile build.ninja >/dev/null
   check clang-tidy python3 "$tools_dir/tidy.py" --jobs "$(job_count)" "$build_dir" "${cpp_files[@]}"
 }
 
@@ -109,6 +106,12 @@ lint_python() {
 lint_files() {
   install_packages python3
   select_files "$@"
+  if ((${#cpp_files[@]})); then
+    install_test_packages
+    configure
+    compile build.ninja >/dev/null # brings the compile commands up to date
+  fi
+  begin_results lint
   ((${#shell_files[@]} == 0)) || lint_shell
   ((${#python_files[@]} == 0)) || lint_python
   ((${#cpp_files[@]} == 0)) || lint_cpp

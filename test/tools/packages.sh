@@ -26,25 +26,31 @@ installable_name() {
   return 1
 }
 
-as_root() {
-  if ((EUID == 0)); then
-    "$@"
-  elif have sudo; then
-    sudo "$@"
-  else
-    echo "dev: this user is not root, and there is no sudo" >&2
-    return 1
-  fi
-}
-
 apt_get() {
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@" >/dev/null
+  local sudo=()
+  ((EUID == 0)) || sudo=(sudo)
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get -qq -o DPkg::Lock::Timeout=300 "$@" >/dev/null
 }
 
 # One unreachable source fails the update, yet the others may hold all that is needed.
 update_package_lists() { apt_get update || say "Could not update apt's package lists"; }
 
 may_install() { [[ ${YONDER_INSTALL:-on} != off ]] && have apt-get; }
+
+package_names() {
+  local requirement
+  for requirement; do
+    installable_name "$requirement" || echo "${requirement%%|*}"
+  done
+}
+
+# die_for_packages REASON REQUIREMENT...
+die_for_packages() {
+  die "packages are missing, and $1. As root, run:
+  apt-get update && apt-get install $(package_names "${@:2}" | paste -sd ' ')
+If they are here by other means, set YONDER_INSTALL=off."
+}
 
 install_packages() {
   local requirement missing=() names=()
@@ -57,16 +63,14 @@ install_packages() {
     return
   fi
 
-  say "Missing packages: ${missing[*]}"
+  if ((EUID != 0)) && ! have sudo; then
+    die_for_packages "this user is not root and there is no sudo" "${missing[@]}"
+  fi
   update_package_lists
-  for requirement in "${missing[@]}"; do
-    names+=("$(installable_name "$requirement" || echo "${requirement%%|*}")")
-  done
-  say "Installing ${names[*]}"
+  mapfile -t names < <(package_names "${missing[@]}")
+  say "Installing the missing packages: ${names[*]}"
   apt_get install --yes --no-install-recommends "${names[@]}" ||
-    die "could not install them. As root, run:
-  apt-get update && apt-get install ${names[*]}
-If they are here by other means, set YONDER_INSTALL=off."
+    die_for_packages "the installation failed" "${names[@]}"
 }
 
 # install_optional_package NAME PURPOSE

@@ -11,7 +11,10 @@ begin_results() {
 }
 
 # write_run FILE KIND LABEL NAME OUTCOME REASON
-write_run() { printf '%s\t%s\t%s\t%s\t%s\n' "${@:2}" >"$1"; }
+write_run() {
+  mkdir -p "${1%/*}" # the run may have been a build that started afresh
+  printf '%s\t%s\t%s\t%s\t%s\n' "${@:2}" >"$1"
+}
 
 new_run_file() { mktemp --suffix=.run "$YONDER_RESULTS_DIR/XXXXXX"; }
 

@@ -38,7 +38,7 @@ module_files() {
     # Older Soft-RoCE asks for this at run time; newer kernels have no such module.
     "${modprobe[@]}" --quiet crc32_generic || true
     "${modprobe[@]}" --all "${guest_modules[@]}"
-  } | awk '$1 == "insmod" && !seen[$2]++ { print $2 }'
+  } | sed -n 's/^insmod \(.*[^ ]\) *$/\1/p' | awk '!seen[$0]++'
 }
 
 # copy_modules ROOT DESTINATION: numbered, so that the guest loads them in the order of their names.
