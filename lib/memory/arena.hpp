@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "base/bytes.hpp"
+#include "base/fd.hpp"
+#include "memory/capacity.hpp"
+#include "memory/process.hpp"
+
+// Memory that other processes of this user can map: ranges of one anonymous file.
+namespace yonder::memory {
+
+/// A range of an arena's file, in this process or another.
+struct Extent {
+  std::shared_ptr<const base::Fd> file;
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+};
+
+/// A shared mapping of an extent. It does not keep the descriptor open.
+class Mapping {
+ public:
+  Mapping(const Extent& extent, int protection);
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping();
+
+  [[nodiscard]] std::byte* data() const { return data_; }
+  [[nodiscard]] std::uint64_t size() const { return size_; }
+
+ private:
+  std::byte* data_ = nullptr;
+  std::uint64_t size_;
+};
+
+/// The file only grows, so no mapping of it can fault, and offsets are never reused, so a stale
+/// handle reads zeros and not a later allocation.
+class Arena {
+ public:
+  explicit Arena(std::string name) : name_(std::move(name)) {}
+
+  Extent carve(std::uint64_t size);
+  /// The extent that another process's Block::handle() names, read-only. `handle` is untrusted.
+  [[nodiscard]] Extent open(base::ByteView handle) const;
+
+ private:
+  std::string name_;
+  std::mutex mutex_;
+  std::shared_ptr<const base::Fd> file_;
+  std::uint64_t end_ = 0;
+};
+
+/// Owns the pages of an extent of this process's arena.
+class Block {
+ public:
+  Block(Arena& arena, std::uint64_t size) : claim_(size), extent_(arena.carve(size)) {}
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+  ~Block();
+
+  [[nodiscard]] const Extent& extent() const { return extent_; }
+  [[nodiscard]] base::Bytes handle() const;
+
+ private:
+  Origin origin_;
+  Claim claim_;
+  Extent extent_;
+};
+
+}  // namespace yonder::memory

@@ -1,0 +1,80 @@
+#include <sys/mman.h>
+
+#include <mutex>
+
+#include "base/error.hpp"
+#include "memory/arena.hpp"
+#include "memory/device.hpp"
+#include "memory/leases.hpp"
+#include "memory/process.hpp"
+#include "memory/range.hpp"
+
+namespace yonder::memory {
+namespace {
+
+struct Allocation {
+  Allocation(Arena& arena, std::uint64_t size)
+      : block(arena, size), mapping(block.extent(), PROT_READ | PROT_WRITE) {}
+
+  Block block;
+  Mapping mapping;
+};
+
+class Host final : public Allocator {
+ public:
+  [[nodiscard]] Memory memory() const override { return Memory::host(); }
+
+  std::shared_ptr<std::byte> allocate(std::uint64_t size) override {
+    auto allocation = std::make_unique<Allocation>(arena_, size);
+    std::byte* data = allocation->mapping.data();
+    {
+      const std::lock_guard lock(mutex_);
+      allocations_.emplace(address_of(data), std::move(allocation));
+    }
+    return {data, [this](std::byte* freed) { release(freed); }};
+  }
+
+  Share share(const std::byte* data, std::uint64_t size) override {
+    const std::lock_guard lock(mutex_);
+    if (const auto* entry = at_or_before(allocations_, data)) {
+      const auto& [start, allocation] = *entry;
+      const std::uint64_t offset = address_of(data) - start;
+      if (fits(offset, size, allocation->mapping.size())) {
+        return {allocation->block.handle(), offset};
+      }
+    }
+    base::fail(ErrorCode::invalid_argument,
+               "only host memory from Context::allocate can be mapped by another process");
+  }
+
+  std::shared_ptr<const std::byte> map(const Share& share, std::uint64_t size) override {
+    const auto mapping = mappings_.acquire(key_of(share.handle), [&] {
+      return std::make_shared<Mapping>(arena_.open(share.handle), PROT_READ);
+    });
+    require_inside_share(share.offset, size, mapping->size());
+    return {mapping, mapping->data() + share.offset};
+  }
+
+ private:
+  void release(const std::byte* data) {
+    if (origin_.is_this_process()) {
+      std::unique_lock lock(mutex_);
+      const auto entry = allocations_.extract(address_of(data));
+      lock.unlock();  // Giving the pages back is slow.
+    }
+  }
+
+  Origin origin_;
+  Arena arena_{"yonder-host"};
+  std::mutex mutex_;
+  ByAddress<std::unique_ptr<Allocation>> allocations_;
+  Leases<std::string, Mapping> mappings_;
+};
+
+PerProcess<Host> instance;
+
+}  // namespace
+
+Allocator& host() { return instance.get(); }
+
+}  // namespace yonder::memory

@@ -1,0 +1,83 @@
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "memory/device.hpp"
+#include "yonder/memory.hpp"
+
+namespace yonder {
+namespace {
+
+/// In the order of Memory::Kind.
+constexpr auto kind_names = std::to_array<std::string_view>({"host", "cuda", "hip", "sim"});
+
+bool is_numbered(Memory::Kind kind) {
+  return kind == Memory::Kind::cuda || kind == Memory::Kind::hip;
+}
+
+Memory first_gpu_or(Memory fallback) {
+  const std::vector<Memory> gpus = memory::gpus();
+  return gpus.empty() ? fallback : gpus.front();
+}
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view blanks = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+  return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
+
+}  // namespace
+
+Memory Memory::best_gpu() { return first_gpu_or(sim()); }
+
+std::vector<Memory> Memory::available() {
+  std::vector<Memory> all = memory::gpus();
+  all.insert(all.begin(), host());
+  all.push_back(sim());
+  return all;
+}
+
+Memory Memory::of(const void* pointer) {
+  const memory::Device* holder = memory::locate(pointer, 0);
+  return holder == nullptr ? host() : holder->memory();
+}
+
+Memory Memory::parse(std::string_view text) {
+  const std::size_t colon = text.find(':');
+  const std::string name = base::lower_case(trim(text.substr(0, colon)));
+  if (name == "auto" && colon == std::string_view::npos) {
+    return first_gpu_or(host());
+  }
+  const auto* known = std::find(kind_names.begin(), kind_names.end(), name);
+  if (known == kind_names.end()) {
+    base::fail(ErrorCode::invalid_argument, base::quote(text),
+               " is not a kind of memory; use auto, host, cuda[:N], hip[:N] or sim");
+  }
+  Memory parsed{static_cast<Kind>(known - kind_names.begin()), 0};
+  if (colon == std::string_view::npos) {
+    return parsed;
+  }
+  const std::string_view number = trim(text.substr(colon + 1));
+  const char* end = number.data() + number.size();
+  const auto [stop, problem] = std::from_chars(number.data(), end, parsed.device);
+  if (problem != std::errc() || stop != end || parsed.device < 0) {
+    base::fail(ErrorCode::invalid_argument, base::quote(text),
+               " needs a device number after the colon, as in ", name, ":0");
+  }
+  if (parsed.device != 0 && !is_numbered(parsed.kind)) {
+    base::fail(ErrorCode::invalid_argument, base::quote(text), " names a device, but there is one ",
+               name, " memory only; use ", name);
+  }
+  return parsed;
+}
+
+std::string to_string(Memory memory) {
+  const auto index = static_cast<std::size_t>(memory.kind);
+  const std::string name(index < kind_names.size() ? kind_names[index] : "unknown");
+  const bool numbered = is_numbered(memory.kind) || memory.device != 0;
+  return numbered ? name + ":" + std::to_string(memory.device) : name;
+}
+
+}  // namespace yonder

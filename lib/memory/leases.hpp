@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "base/bytes.hpp"
+#include "memory/process.hpp"
+
+namespace yonder::memory {
+
+/// Keeps one resource for each key while anyone holds it. Unlike a table of weak pointers, it has
+/// finished releasing a resource before it makes the next for that key, as GPU drivers require.
+/// It must outlive its leases.
+template <typename Key, typename Resource>
+class Leases {
+ public:
+  /// `make` returns a std::shared_ptr<Resource>, and is called only if `key` has none.
+  template <typename Make>
+  std::shared_ptr<Resource> acquire(const Key& key, const Make& make) {
+    std::unique_lock lock(mutex_);
+    auto entry = entries_.find(key);
+    if (entry == entries_.end()) {
+      entry = entries_.emplace(key, Entry{make()}).first;
+    }
+    ++entry->second.holders;
+    lock.unlock();
+    return {entry->second.resource.get(), [this, entry](Resource*) { release(entry); }};
+  }
+
+ private:
+  struct Entry {
+    std::shared_ptr<Resource> resource;
+    std::size_t holders = 0;
+  };
+
+  void release(typename std::map<Key, Entry>::iterator entry) {
+    if (!origin_.is_this_process()) {
+      return;
+    }
+    const std::lock_guard lock(mutex_);
+    if (--entry->second.holders == 0) {
+      entries_.erase(entry);
+    }
+  }
+
+  Origin origin_;
+  std::mutex mutex_;
+  std::map<Key, Entry> entries_;
+};
+
+/// A handle as a key. GCC 12 warns, wrongly, about ordering vectors of bytes.
+inline std::string key_of(base::ByteView handle) {
+  return {reinterpret_cast<const char*>(handle.data()), handle.size()};
+}
+
+}  // namespace yonder::memory

@@ -1,0 +1,94 @@
+#include "memory/sim/sim.hpp"
+
+#include <utility>
+
+#include "base/error.hpp"
+#include "memory/arena.hpp"
+#include "memory/leases.hpp"
+#include "memory/process.hpp"
+#include "memory/sim/engine.hpp"
+#include "memory/sim/space.hpp"
+
+namespace yonder::memory::sim {
+namespace {
+
+class SimDevice final : public Device {
+ public:
+  [[nodiscard]] Memory memory() const override { return Memory::sim(); }
+
+  std::shared_ptr<std::byte> allocate(std::uint64_t size) override {
+    const auto segment = adopt(std::make_unique<Segment>(arena_, size));
+    return {segment, segment->faulting.data()};
+  }
+
+  Share share(const std::byte* data, std::uint64_t size) override {
+    const Segment* segment = space_.find(data, size);
+    if (segment == nullptr || !segment->block) {
+      base::fail(ErrorCode::invalid_argument,
+                 "only sim memory that this process allocated can be shared");
+    }
+    return {segment->block->handle(), address_of(data) - address_of(segment->faulting.data())};
+  }
+
+  std::shared_ptr<const std::byte> map(const Share& share, std::uint64_t size) override {
+    const auto segment = mappings_.acquire(key_of(share.handle), [&] {
+      return adopt(std::make_unique<Segment>(arena_.open(share.handle)));
+    });
+    require_inside_share(share.offset, size, segment->faulting.size());
+    return {segment, segment->faulting.data() + share.offset};
+  }
+
+  std::unique_ptr<Stream> open_stream() override { return engine_.open_stream(); }
+
+  std::shared_ptr<void> pin(std::byte* data, std::uint64_t size) override {
+    return pins_.acquire({data, size}, [&] {
+      space_.pin(data, size);
+      return std::shared_ptr<void>(data, [this, data](void*) { space_.unpin(data); });
+    });
+  }
+
+  const std::string& kernel_obstacle() override { return no_obstacle_; }
+
+  void prepare_for_rdma(const std::byte* /*data*/, std::uint64_t /*size*/) override {}
+  DmaBuf export_dmabuf(const std::byte* /*data*/, std::uint64_t /*size*/) override { return {}; }
+  // Nothing is ever held back, but callers should run the code that real GPUs need.
+  bool needs_rdma_flush() override { return true; }
+  void flush_rdma_writes() override {}
+  void finish_default_stream() override {}
+
+  bool holds(const void* data, std::uint64_t size) const {
+    return space_.find(data, size) != nullptr;
+  }
+
+ private:
+  std::shared_ptr<Segment> adopt(std::unique_ptr<Segment> segment) {
+    return {&space_.add(std::move(segment)), [this](const Segment* freed) {
+              if (origin_.is_this_process()) {
+                engine_.finish();
+                space_.remove(*freed);
+              }
+            }};
+  }
+
+  Origin origin_;
+  // The strict test provider knows device memory by this name.
+  Arena arena_{"yonder-sim"};
+  Space space_;
+  Engine engine_{space_};
+  Leases<std::string, Segment> mappings_;
+  Leases<std::pair<std::byte*, std::uint64_t>, void> pins_;
+  const std::string no_obstacle_;
+};
+
+PerProcess<SimDevice> instance;
+
+}  // namespace
+
+Device& device() { return instance.get(); }
+
+Device* locate(const void* data, std::uint64_t size) {
+  SimDevice* in_use = instance.find();
+  return in_use != nullptr && in_use->holds(data, size) ? in_use : nullptr;
+}
+
+}  // namespace yonder::memory::sim

@@ -1,0 +1,97 @@
+#include "memory/sim/space.hpp"
+
+#include <sys/mman.h>
+
+#include <mutex>
+
+#include "base/error.hpp"
+
+namespace yonder::memory::sim {
+
+Segment::Segment(Arena& arena, std::uint64_t size)
+    : block(std::in_place, arena, size),
+      faulting(block->extent(), PROT_NONE),
+      backing(block->extent(), PROT_READ | PROT_WRITE) {}
+
+Segment::Segment(const Extent& foreign)
+    : faulting(foreign, PROT_NONE), backing(foreign, PROT_READ) {}
+
+Segment& Space::add(std::unique_ptr<Segment> segment) {
+  const std::uintptr_t start = address_of(segment->faulting.data());
+  const std::lock_guard lock(mutex_);
+  return *segments_.emplace(start, std::move(segment)).first->second;
+}
+
+void Space::remove(const Segment& segment) {
+  std::unique_lock lock(mutex_);
+  const auto entry = segments_.extract(address_of(segment.faulting.data()));
+  lock.unlock();  // Giving the pages back is slow.
+}
+
+void Space::pin(const std::byte* data, std::uint64_t size) {
+  if (size == 0 || address_of(data) % page_size() != 0) {
+    base::fail(ErrorCode::invalid_argument, "cannot pin memory that is empty or not page-aligned");
+  }
+  const std::lock_guard lock(mutex_);
+  const auto* last = at_or_before(pinned_sizes_, data + size - 1);
+  if (last != nullptr && last->first + last->second > address_of(data)) {
+    base::fail(ErrorCode::device_failure, "cannot pin memory: part of it is already pinned");
+  }
+  pinned_sizes_.emplace(address_of(data), size);
+}
+
+void Space::unpin(const std::byte* data) {
+  const std::lock_guard lock(mutex_);
+  pinned_sizes_.erase(address_of(data));
+}
+
+const Segment* Space::find(const void* data, std::uint64_t size) const {
+  const std::shared_lock lock(mutex_);
+  const auto* entry = at_or_before(segments_, data);
+  if (entry == nullptr) {
+    return nullptr;
+  }
+  const std::uint64_t offset = address_of(data) - entry->first;
+  const std::uint64_t whole = entry->second->faulting.size();
+  if (offset >= whole && offset >= round_up(whole, page_size())) {
+    return nullptr;
+  }
+  if (!fits(offset, size, whole)) {
+    fail_past_allocation(data, size, offset < whole ? whole - offset : 0);
+  }
+  return entry->second.get();
+}
+
+void Space::require_pinned(const void* data, std::uint64_t size) const {
+  const std::shared_lock lock(mutex_);
+  const auto* entry = at_or_before(pinned_sizes_, data);
+  if (entry == nullptr || !fits(address_of(data) - entry->first, size, entry->second)) {
+    base::fail(ErrorCode::device_failure, "a kernel on sim would fault: ", size,
+               " bytes of host memory at ", data, " are not pinned");
+  }
+}
+
+Copy Space::translate(const Copy& copy, HostMemory allowed) const {
+  if (copy.size == 0) {
+    return copy;
+  }
+  return {translate(copy.to, copy.size, allowed, true),
+          translate(copy.from, copy.size, allowed, false), copy.size};
+}
+
+std::byte* Space::translate(const std::byte* data, std::uint64_t size, HostMemory allowed,
+                            bool writes) const {
+  const Segment* segment = find(data, size);
+  if (segment == nullptr) {
+    if (allowed == HostMemory::pinned) {
+      require_pinned(data, size);
+    }
+    return const_cast<std::byte*>(data);
+  }
+  if (writes && !segment->block) {
+    base::fail(ErrorCode::access_denied, "another process's sim memory is mapped for reading only");
+  }
+  return segment->backing.data() + (data - segment->faulting.data());
+}
+
+}  // namespace yonder::memory::sim
