@@ -57,5 +57,5 @@ build_apps() {
 build_everything() {
   install_test_packages
   configure "$@"
-  compile all meson-test-prereq
+  compile
 }

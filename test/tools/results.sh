@@ -42,7 +42,7 @@ record_outcome() { write_run "$(new_run_file)" program "$2" "$3" "$1" "$4"; }
 record_meson_tests() {
   local log=$1/meson-logs/testlog-meson-wrapper.json status=0
   rm -f "$log"
-  meson test --no-rebuild --print-errorlogs --wrapper "'$tools_dir/meson-wrapper'" -C "$@" ||
+  meson test --print-errorlogs --wrapper "'$tools_dir/meson-wrapper'" -C "$@" ||
     status=$?
   if [[ ! -s $log ]]; then
     record_outcome failed default "meson test" "it ran no test"
