@@ -1,0 +1,76 @@
+#include "connected_endpoint.hpp"
+
+#include "passive_endpoint.hpp"
+
+namespace strict {
+namespace {
+
+fi_ops_cm& cm_ops() {
+  static fi_ops_cm table = [] {
+    fi_ops_cm ops = no_cm_ops();
+    ops.getname = locked<&ConnectedEndpoint::get_name>;
+    ops.getpeer = locked<&ConnectedEndpoint::get_peer>;
+    ops.connect = locked<&ConnectedEndpoint::connect>;
+    ops.accept = locked<&ConnectedEndpoint::accept>;
+    ops.shutdown = locked<&ConnectedEndpoint::shut_down>;
+    return ops;
+  }();
+  return table;
+}
+
+Info tcp_info_for(Domain& domain, const fi_info& info) {
+  if (info.handle != nullptr) {
+    return domain.fabric().take_request(info.handle);
+  }
+  return domain.network().info_for(info);
+}
+
+}  // namespace
+
+ConnectedEndpoint::ConnectedEndpoint(Domain& domain, const fi_info& info, void* context)
+    : Endpoint(domain, info, context, cm_ops()), connection_(*this, *tcp_info_for(domain, info)) {}
+
+void ConnectedEndpoint::start() {
+  if (events() == nullptr) {
+    throw Failure(-FI_ENOEQ);
+  }
+  connection_.enable(events()->tcp(),
+                     [this](TcpEvent& event) { events()->push(fid()->fid, std::move(event)); });
+}
+
+Connection& ConnectedEndpoint::connection_to(fi_addr_t /*peer*/) {
+  if (!connection_.is_connected()) {
+    throw Failure(-FI_ENOTCONN);
+  }
+  return connection_;
+}
+
+int ConnectedEndpoint::get_name(void* address, std::size_t* size) {
+  return fi_getname(&connection_.tcp()->fid, address, size);
+}
+
+int ConnectedEndpoint::get_peer(void* address, std::size_t* size) {
+  return fi_getpeer(connection_.tcp(), address, size);
+}
+
+int ConnectedEndpoint::connect(const void* address, const void* data, std::size_t size) {
+  check_cm_data(domain().settings(), size);
+  enable();
+  return fi_connect(connection_.tcp(), address, data, size);
+}
+
+int ConnectedEndpoint::accept(const void* data, std::size_t size) {
+  check_cm_data(domain().settings(), size);
+  enable();
+  return fi_accept(connection_.tcp(), data, size);
+}
+
+int ConnectedEndpoint::shut_down(std::uint64_t /*flags*/) {
+  if (!is_enabled()) {
+    return -FI_EOPBADSTATE;
+  }
+  connection_.shut_down();
+  return 0;
+}
+
+}  // namespace strict

@@ -1,0 +1,49 @@
+// What the tests need from the operating system.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace strict_test {
+
+/// Selects the provider beside this program, and makes `settings`, such as "MR_MODE=raw TX_SIZE=2",
+/// the only FI_STRICT_* variables. Breaches fail the call unless `settings` say otherwise.
+void configure(const std::string& settings);
+
+/// Runs `action` and returns what it wrote to stderr.
+std::string stderr_of(const std::function<void()>& action);
+
+/// Starts a child that runs `action` and exits with its result.
+int start_child(const std::function<int()>& action);
+
+/// Returns the child's wait status.
+int wait_for_child(int child);
+
+/// Zeroed pages, and the pointer to them that a program would hand to libfabric.
+class Pages {
+ public:
+  enum class Kind { host, device };
+
+  explicit Pages(std::size_t size, Kind kind = Kind::host);
+  Pages(const Pages&) = delete;
+  Pages& operator=(const Pages&) = delete;
+  ~Pages();
+
+  /// For device pages, a pointer that faults.
+  [[nodiscard]] std::uint8_t* pointer() const { return pointer_; }
+  [[nodiscard]] std::size_t size() const { return view_.size(); }
+  [[nodiscard]] Kind kind() const { return kind_; }
+  [[nodiscard]] std::vector<std::uint8_t> contents() const { return {view_.begin(), view_.end()}; }
+  void fill(unsigned seed);
+
+ private:
+  Kind kind_;
+  std::span<std::uint8_t> view_;
+  std::uint8_t* pointer_;
+};
+
+}  // namespace strict_test
