@@ -1,3 +1,5 @@
+subdir('gpu')
+
 memory_sources = files(
   'arena.cpp',
   'capacity.cpp',
@@ -13,8 +15,9 @@ memory_sources = files(
 
 memory_lib = static_library(
   'yonder-memory',
-  memory_sources,
-  dependencies: base_dep,
+  memory_sources + gpu_sources,
+  cpp_args: gpu_args,
+  dependencies: [base_dep, cuda_headers_dep, hip_headers_dep],
   gnu_symbol_visibility: 'inlineshidden',
 )
 memory_dep = declare_dependency(link_with: memory_lib, dependencies: base_dep)

@@ -1,0 +1,107 @@
+#include "memory/gpu/allocations.hpp"
+
+#include "base/error.hpp"
+#include "base/random.hpp"
+#include "memory/process.hpp"
+
+namespace yonder::memory::gpu {
+namespace {
+
+// Nobody says when the application frees its own memory, so the cache is emptied at this size.
+constexpr std::size_t most_cached_handles = 65536;
+
+}  // namespace
+
+std::shared_ptr<std::byte> Allocations::allocate(std::uint64_t size) {
+  std::byte* data = context_.enter()->allocate(size);
+  std::shared_ptr<std::byte> owner(data, [this](std::byte* freed) { release(freed); });
+  const std::lock_guard lock(mutex_);
+  owned_[address_of(data)] = owner;
+  return owner;
+}
+
+void Allocations::release(std::byte* data) {
+  context_.clean_up([&](const Context::Scope& driver) {
+    {
+      const std::lock_guard lock(mutex_);
+      owned_.erase(address_of(data));
+      exported_.erase(address_of(data));
+    }
+    driver->free(data);
+  });
+}
+
+Share Allocations::share(const std::byte* data, std::uint64_t size) {
+  const std::optional<Segment> segment = context_.enter()->segment_at(address_of(data));
+  if (!segment || !fits(address_of(data) - segment->start, size, segment->size)) {
+    base::fail(ErrorCode::invalid_argument,
+               "GPU memory can be shared only if it lies within one allocation");
+  }
+  Share share{.handle = {}, .offset = address_of(data) - segment->start};
+  base::Writer(share.handle).put(handle_for(*segment));
+  return share;
+}
+
+Allocations::Handle Allocations::handle_for(const Segment& segment) {
+  const Context::Scope driver = context_.enter();
+  const std::optional<std::uint64_t> id = driver->allocation_id(segment.start);
+  const std::lock_guard lock(mutex_);
+  const auto cached = exported_.find(segment.start);
+  if (cached != exported_.end() &&
+      (id ? cached->second.id == *id : owned_.contains(segment.start))) {
+    return cached->second;
+  }
+  const Handle handle{.kind = static_cast<std::uint64_t>(kind_),
+                      .process = process_token(),
+                      .id = id ? *id : base::random_id(),
+                      .start = segment.start,
+                      .ipc = driver->export_ipc(segment.start)};
+  if (exported_.size() >= most_cached_handles) {
+    exported_.clear();
+  }
+  return exported_[segment.start] = handle;
+}
+
+std::shared_ptr<const std::byte> Allocations::map(const Share& share, std::uint64_t size) {
+  const auto mapped = mappings_.acquire(key_of(share.handle), [&] { return open(share.handle); });
+  require_inside_share(share.offset, size, mapped->size);
+  return {mapped, mapped->data.get() + share.offset};
+}
+
+std::shared_ptr<Allocations::Mapped> Allocations::open(base::ByteView encoded) {
+  base::Reader reader(encoded, ErrorCode::incompatible_peer, "the handle of shared GPU memory");
+  const auto handle = reader.get<Handle>();
+  reader.require(reader.rest().empty(), "it is too long");
+  reader.require(handle.kind == static_cast<std::uint64_t>(kind_), "it is for another kind of GPU");
+
+  auto data = handle.process == process_token() ? open_own(handle) : open_foreign(handle);
+  // The size comes from the driver, not from the peer.
+  const std::optional<Segment> segment = context_.enter()->segment_at(address_of(data.get()));
+  if (!segment) {
+    base::fail(ErrorCode::device_failure, "the GPU's driver does not know the memory it mapped");
+  }
+  const std::uint64_t size = segment->size - (address_of(data.get()) - segment->start);
+  return std::make_shared<Mapped>(Mapped{std::move(data), size});
+}
+
+/// Drivers refuse a process its own handles. Only our allocations can be kept from being freed.
+std::shared_ptr<std::byte> Allocations::open_own(const Handle& handle) {
+  const std::lock_guard lock(mutex_);
+  const auto exported = exported_.find(handle.start);
+  const auto owned = owned_.find(handle.start);
+  if (exported != exported_.end() && exported->second.id == handle.id && owned != owned_.end()) {
+    if (auto data = owned->second.lock()) {
+      return data;
+    }
+  }
+  base::fail(ErrorCode::not_found,
+             "within one process, only a Buffer that still exists on the same GPU can be mapped");
+}
+
+std::shared_ptr<std::byte> Allocations::open_foreign(const Handle& handle) {
+  return {context_.enter()->open_ipc(handle.ipc), [this](std::byte* data) {
+            context_.clean_up([&](const Context::Scope& driver) { driver->close_ipc(data); });
+          }};
+}
+
+}  // namespace yonder::memory::gpu

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "memory/gpu/driver.hpp"
+#include "memory/process.hpp"
+
+namespace yonder::memory::gpu {
+
+/// Whether exit() has got so far that the GPU runtimes may have been torn down.
+bool is_exiting() noexcept;
+
+/// One of the application's GPU contexts, until the application resets or destroys it.
+class Context {
+ public:
+  /// Makes the context current for the calling thread while it lives.
+  class Scope {
+   public:
+    explicit Scope(const Context& context)
+        : driver_(context.driver_), saved_(driver_.enter(context.place_)) {}
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope() { driver_.leave(saved_); }
+
+    Driver* operator->() const { return &driver_; }
+
+   private:
+    Driver& driver_;
+    Driver::Saved saved_;
+  };
+
+  Context(Driver& driver, Place place);
+
+  [[nodiscard]] Place place() const { return place_; }
+  /// As in `context.enter()->allocate(size)`.
+  [[nodiscard]] Scope enter() const { return Scope(*this); }
+  /// False also in a forked child, and once the process is exiting.
+  [[nodiscard]] bool is_alive() const noexcept;
+
+  /// For destructors: runs `release(scope)`, unless the resource went with the context.
+  template <typename Release>
+  void clean_up(const Release& release) const noexcept {
+    try {
+      if (is_alive()) {
+        release(enter());
+      }
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell.
+    }
+  }
+
+ private:
+  Driver& driver_;
+  Place place_;
+  Origin origin_;
+  std::optional<std::uint64_t> incarnation_;
+};
+
+}  // namespace yonder::memory::gpu

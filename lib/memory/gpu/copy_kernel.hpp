@@ -1,0 +1,133 @@
+// The kernel behind Stream::copy_all. nvcc compiles this file for CUDA and hiprtc compiles it for
+// HIP, so it includes nothing. Host code sees only the declarations at the top.
+#ifndef YONDER_MEMORY_GPU_COPY_KERNEL_HPP
+#define YONDER_MEMORY_GPU_COPY_KERNEL_HPP
+
+namespace yonder::memory::gpu::kernel {
+
+using Size = unsigned long long;
+
+struct Piece {
+  unsigned char* to;
+  const unsigned char* from;
+  Size size;
+};
+
+struct Job {
+  const Piece* pieces;
+  Size count;
+  Size largest;  ///< Larger pieces are skipped, as they would keep a few threads busy for long.
+  Size group;    ///< Pieces for each blockIdx.x. The blocks along y share their tiles.
+};
+
+constexpr const char* name = "yonder_copy_all";
+constexpr unsigned team_size = 32;  ///< Threads that copy one tile.
+constexpr unsigned teams_per_block = 8;
+constexpr unsigned block_size = team_size * teams_per_block;
+constexpr unsigned vector_size = 16;
+constexpr unsigned vectors_per_thread = 4;
+constexpr unsigned tile_size = team_size * vectors_per_thread * vector_size;
+constexpr unsigned largest_group = 64;
+
+#if defined(__CUDACC__) || defined(__HIP__) || defined(YONDER_EMULATED_GPU)
+
+struct alignas(vector_size) Vector {
+  Size low;
+  Size high;
+};
+
+__device__ inline unsigned misalignment(const unsigned char* pointer) {
+  return static_cast<unsigned>(reinterpret_cast<Size>(pointer) % vector_size);
+}
+
+/// The 16 bytes that start `skew` bytes into `first`.
+__device__ inline Vector straddle(Vector first, Vector second, unsigned skew) {
+  const Size low = skew < 8 ? first.low : first.high;
+  const Size middle = skew < 8 ? first.high : second.low;
+  const Size high = skew < 8 ? second.low : second.high;
+  const unsigned bits = skew % 8 * 8;
+  if (bits == 0) {
+    return {low, middle};
+  }
+  return {low >> bits | middle << (64 - bits), middle >> bits | high << (64 - bits)};
+}
+
+/// Vectors for the part where the destination is aligned, and bytes for the edges.
+__device__ inline void copy_tile(unsigned char* to, const unsigned char* from, unsigned size,
+                                 unsigned member) {
+  unsigned head = (vector_size - misalignment(to)) % vector_size;
+  const unsigned skew = misalignment(from + head);
+  // A skewed source is read as aligned vectors, which must not stick out at either end.
+  head += head < skew ? vector_size : 0;
+  const unsigned overhang = (vector_size - skew) % vector_size;
+  const unsigned vectors = size > head + overhang ? (size - head - overhang) / vector_size : 0;
+  const auto* source = reinterpret_cast<const Vector*>(from + head - skew);
+  auto* target = reinterpret_cast<Vector*>(to + head);
+
+  if (skew == 0) {
+    // All loads go before the first store, so that their latencies overlap.
+    Vector held[vectors_per_thread] = {};
+    for (unsigned i = 0, at = member; i < vectors_per_thread; ++i, at += team_size) {
+      if (at < vectors) {
+        held[i] = source[at];
+      }
+    }
+    for (unsigned i = 0, at = member; i < vectors_per_thread; ++i, at += team_size) {
+      if (at < vectors) {
+        target[at] = held[i];
+      }
+    }
+  } else {
+    for (unsigned at = member; at < vectors; at += team_size) {
+      target[at] = straddle(source[at], source[at + 1], skew);
+    }
+  }
+
+  // Each edge is shorter than a team.
+  if (member < head && member < size) {
+    to[member] = from[member];
+  }
+  const unsigned in_tail = head + vectors * vector_size + member;
+  if (in_tail < size) {
+    to[in_tail] = from[in_tail];
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(block_size) yonder_copy_all(Job job) {
+  constexpr unsigned words_per_piece = 3;
+  static_assert(sizeof(Piece) == words_per_piece * sizeof(Size));
+  static_assert(largest_group * words_per_piece <= block_size);
+  __shared__ Size words[largest_group * words_per_piece];
+
+  // The list is in host memory, so the block fetches its part in one coalesced read.
+  const Size first = blockIdx.x * job.group;
+  const Size left = job.count - first;
+  const auto word_count =
+      static_cast<unsigned>(left < job.group ? left : job.group) * words_per_piece;
+  if (threadIdx.x < word_count) {
+    words[threadIdx.x] = reinterpret_cast<const Size*>(job.pieces + first)[threadIdx.x];
+  }
+  __syncthreads();
+
+  // The group's tiles are dealt out to the teams in turn, whatever the sizes of the pieces.
+  const unsigned teams = gridDim.y * teams_per_block;
+  unsigned tile = blockIdx.y * teams_per_block + threadIdx.x / team_size;
+  for (unsigned word = 0; word < word_count; word += words_per_piece) {
+    const Size size = words[word + 2] <= job.largest ? words[word + 2] : 0;
+    const auto tiles = static_cast<unsigned>((size + tile_size - 1) / tile_size);
+    for (; tile < tiles; tile += teams) {
+      const Size offset = Size{tile} * tile_size;
+      copy_tile(reinterpret_cast<unsigned char*>(words[word] + offset),
+                reinterpret_cast<const unsigned char*>(words[word + 1] + offset),
+                size - offset < tile_size ? static_cast<unsigned>(size - offset) : tile_size,
+                threadIdx.x % team_size);
+    }
+    tile -= tiles;
+  }
+}
+
+#endif
+
+}  // namespace yonder::memory::gpu::kernel
+
+#endif

@@ -1,0 +1,337 @@
+#include <cuda.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <string>
+#include <string_view>
+
+#include "base/error.hpp"
+#include "memory/gpu/driver.hpp"
+#include "memory/gpu/library.hpp"
+#include "memory/range.hpp"
+
+namespace yonder::memory::gpu {
+
+/// Made by the build. Empty if it had no nvcc.
+extern const char copy_kernel_ptx[];
+
+namespace {
+
+constexpr const char* soname = "libcuda.so.1";
+
+std::byte* to_pointer(CUdeviceptr address) { return reinterpret_cast<std::byte*>(address); }
+CUstream as_stream(NativeStream stream) { return static_cast<CUstream>(stream); }
+
+class Cuda final : public Driver {
+ public:
+  int count_devices() override {
+    int count = 0;
+    CUresult result = init_(0);
+    if (result == CUDA_SUCCESS) {
+      result = device_count_(&count);
+    }
+    if (count == 0) {
+      base::fail(ErrorCode::no_device, "the driver reports: ",
+                 describe(result == CUDA_SUCCESS ? CUDA_ERROR_NO_DEVICE : result));
+    }
+    return count;
+  }
+
+  std::optional<Segment> segment_at(std::uintptr_t address) override {
+    unsigned type = 0;
+    unsigned managed = 0;
+    Place place;
+    CUdeviceptr start = 0;
+    std::size_t size = 0;
+    CUmemoryPool pool = nullptr;
+    std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,   CU_POINTER_ATTRIBUTE_CONTEXT,
+                     CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+                     CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE};
+    std::array<void*, names.size()> values{&type,  &managed, &place.ordinal, &place.context,
+                                           &start, &size,    &pool};
+    // This fails harmlessly if nobody has started the driver.
+    if (attributes_(names.size(), names.data(), values.data(), address) != CUDA_SUCCESS ||
+        (type != CU_MEMORYTYPE_DEVICE && managed == 0)) {
+      return std::nullopt;
+    }
+    place.ordinal = std::max(place.ordinal, 0);  // Managed memory may belong to no device.
+    Segment segment{place, start, size, place.context == nullptr && pool == nullptr};
+    if (segment.may_continue) {
+      narrow_to_mapping(segment, address);
+    }
+    return segment;
+  }
+
+  Place primary(int ordinal) override {
+    CUcontext context = nullptr;
+    check(retain_primary_(&context, device_numbered(ordinal)), "open the GPU");
+    return {ordinal, context};
+  }
+
+  std::optional<std::uint64_t> incarnation(Place place) noexcept override {
+    unsigned long long id = 0;
+    if (context_id_ != nullptr &&
+        context_id_(static_cast<CUcontext>(place.context), &id) != CUDA_SUCCESS) {
+      return std::nullopt;
+    }
+    return id;
+  }
+
+  Saved enter(Place place) override {
+    check(push_(static_cast<CUcontext>(place.context)), "use the GPU's context");
+    // Otherwise our calls would break a graph that another thread is capturing.
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    exchange_capture_mode_(&mode);
+    return {.capture_mode = mode};
+  }
+
+  void leave(Saved saved) noexcept override {
+    auto mode = static_cast<CUstreamCaptureMode>(saved.capture_mode);
+    exchange_capture_mode_(&mode);
+    CUcontext popped = nullptr;
+    pop_(&popped);
+  }
+
+  std::byte* allocate(std::uint64_t size) override {
+    CUdeviceptr address = 0;
+    const CUresult result = allocate_(&address, size);
+    std::size_t unused = 0;
+    std::size_t total = 0;
+    if (result != CUDA_SUCCESS && memory_info_(&unused, &total) == CUDA_SUCCESS &&
+        (result == CUDA_ERROR_OUT_OF_MEMORY || size > total)) {
+      fail_out_of_gpu_memory(size, unused, total);
+    }
+    check(result, "allocate GPU memory");
+    return to_pointer(address);
+  }
+
+  void free(std::byte* data) noexcept override { free_(address_of(data)); }
+
+  std::byte* pin(std::byte* data, std::uint64_t size) override {
+    check(register_(data, size, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP),
+          "pin host memory");
+    CUdeviceptr on_device = 0;
+    device_pointer_(&on_device, data, 0);
+    return to_pointer(on_device);
+  }
+
+  void unpin(std::byte* data) noexcept override { unregister_(data); }
+
+  std::optional<std::uint64_t> allocation_id(std::uintptr_t address) override {
+    unsigned long long id = 0;
+    check(attribute_(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, address), "identify GPU memory");
+    return id;
+  }
+
+  IpcHandle export_ipc(std::uintptr_t start) override {
+    CUipcMemHandle handle{};
+    check(export_ipc_(&handle, start),
+          "share this memory by CUDA IPC, which takes cudaMalloc memory but no pools, managed "
+          "memory or virtual-memory ranges");
+    return std::bit_cast<IpcHandle>(handle);
+  }
+
+  std::byte* open_ipc(const IpcHandle& handle) override {
+    CUdeviceptr address = 0;
+    check(open_ipc_(&address, std::bit_cast<CUipcMemHandle>(handle),
+                    CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
+          "map the owner's memory by CUDA IPC");
+    return to_pointer(address);
+  }
+
+  void close_ipc(std::byte* data) noexcept override { close_ipc_(address_of(data)); }
+
+  NativeStream create_stream() override {
+    int lowest = 0;
+    int highest = 0;
+    priority_range_(&lowest, &highest);
+    CUstream stream = nullptr;
+    check(create_stream_(&stream, CU_STREAM_NON_BLOCKING, highest), "create a GPU stream");
+    return stream;
+  }
+
+  void copy(NativeStream stream, const Copy& copy) override {
+    check(copy_(address_of(copy.to), address_of(copy.from), copy.size, as_stream(stream)),
+          "copy GPU memory");
+  }
+
+  NativeKernel load_copy_kernel() override {
+    if (copy_kernel_ptx[0] == '\0') {
+      base::fail(ErrorCode::device_failure, "Yonder was built without a working nvcc");
+    }
+    CUmodule code = nullptr;
+    CUfunction function = nullptr;
+    check(load_module_(&code, copy_kernel_ptx), "load the copy kernel");
+    check(find_function_(&function, code, kernel::name), "find the copy kernel");
+    return function;
+  }
+
+  void launch(NativeStream stream, NativeKernel function, Launch launch) override {
+    void* argument = &launch.job;
+    check(launch_(static_cast<CUfunction>(function), launch.groups, launch.slices, 1,
+                  kernel::block_size, 1, 1, 0, as_stream(stream), &argument, nullptr),
+          "launch the copy kernel");
+  }
+
+  bool may_store() override { return write_value_ != nullptr; }
+
+  bool store(NativeStream stream, std::byte* counter, std::uint64_t value) override {
+    const CUresult result =
+        write_value_(as_stream(stream), address_of(counter), value, CU_STREAM_WRITE_VALUE_DEFAULT);
+    if (result == CUDA_ERROR_NOT_SUPPORTED) {
+      return false;
+    }
+    check(result, "follow a GPU copy");
+    return true;
+  }
+
+  NativeEvent create_event() override {
+    CUevent event = nullptr;
+    check(create_event_(&event, CU_EVENT_DISABLE_TIMING), "create a GPU event");
+    return event;
+  }
+
+  void record(NativeStream stream, NativeEvent event) override {
+    check(record_(static_cast<CUevent>(event), as_stream(stream)), "follow a GPU copy");
+  }
+
+  bool has_happened(NativeEvent event) override {
+    return is_ready(query_event_(static_cast<CUevent>(event)));
+  }
+
+  void check_health(NativeStream stream) override { is_ready(query_stream_(as_stream(stream))); }
+
+  void synchronize(NativeStream stream) override {
+    check(synchronize_(as_stream(stream)), "finish a GPU copy");
+  }
+
+  void make_copies_synchronous(std::uintptr_t address) noexcept override {
+    const unsigned on = 1;
+    set_attribute_(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address);  // Virtual memory refuses.
+  }
+
+  DmaBuf export_dmabuf(const std::byte* data, std::uint64_t size) override {
+    const std::uint64_t offset = address_of(data) % page_size();
+    int fd = -1;
+    if (export_range_ == nullptr ||
+        export_range_(&fd, address_of(data) - offset, round_up(offset + size, page_size()),
+                      CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0) != CUDA_SUCCESS) {
+      return {};
+    }
+    return {base::Fd(fd), offset};
+  }
+
+  bool needs_rdma_flush(int ordinal) override {
+    const auto value_of = [&](CUdevice_attribute name) {
+      int value = 0;
+      device_attribute_(&value, name, device_numbered(ordinal));
+      return value;
+    };
+    return flush_ != nullptr && value_of(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) != 0 &&
+           value_of(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) <
+               CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER &&
+           (value_of(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
+            CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) != 0;
+  }
+
+  void flush_rdma_writes() override {
+    check(flush_(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+                 CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER),
+          "flush a NIC's writes to the GPU");
+  }
+
+ private:
+  /// The range of virtual memory is its whole reservation, which may have holes.
+  void narrow_to_mapping(Segment& segment, std::uintptr_t address) const {
+    CUdeviceptr start = 0;
+    std::size_t size = 0;
+    std::array names{CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
+    std::array<void*, names.size()> values{&start, &size};
+    if (attributes_(names.size(), names.data(), values.data(), address) == CUDA_SUCCESS &&
+        address - start < size) {
+      segment.start = start;
+      segment.size = size;
+    }
+  }
+
+  [[nodiscard]] CUdevice device_numbered(int ordinal) const {
+    CUdevice device = 0;
+    check(get_device_(&device, ordinal), "open the GPU");
+    return device;
+  }
+
+  [[nodiscard]] std::string describe(CUresult result) const {
+    const char* name = nullptr;
+    const char* text = nullptr;
+    error_name_(result, &name);
+    error_text_(result, &text);
+    return name != nullptr && text != nullptr ? base::concat(text, " (", name, ")")
+                                              : base::concat("CUDA error ", result);
+  }
+
+  void check(CUresult result, std::string_view action) const {
+    if (result != CUDA_SUCCESS) {
+      fail_call(action, describe(result), result == CUDA_ERROR_OUT_OF_MEMORY);
+    }
+  }
+
+  bool is_ready(CUresult result) const {
+    if (result != CUDA_ERROR_NOT_READY) {
+      check(result, "finish a GPU copy");
+    }
+    return result == CUDA_SUCCESS;
+  }
+
+  Library library_{soname};
+  YONDER_IMPORT(init_, cuInit);
+  YONDER_IMPORT(error_name_, cuGetErrorName);
+  YONDER_IMPORT(error_text_, cuGetErrorString);
+  YONDER_IMPORT(device_count_, cuDeviceGetCount);
+  YONDER_IMPORT(get_device_, cuDeviceGet);
+  YONDER_IMPORT(device_attribute_, cuDeviceGetAttribute);
+  YONDER_IMPORT(retain_primary_, cuDevicePrimaryCtxRetain);
+  YONDER_IMPORT(push_, cuCtxPushCurrent);
+  YONDER_IMPORT(pop_, cuCtxPopCurrent);
+  YONDER_IMPORT(exchange_capture_mode_, cuThreadExchangeStreamCaptureMode);
+  YONDER_IMPORT(attribute_, cuPointerGetAttribute);
+  YONDER_IMPORT(attributes_, cuPointerGetAttributes);
+  YONDER_IMPORT(set_attribute_, cuPointerSetAttribute);
+  YONDER_IMPORT(allocate_, cuMemAlloc);
+  YONDER_IMPORT(free_, cuMemFree);
+  YONDER_IMPORT(memory_info_, cuMemGetInfo);
+  YONDER_IMPORT(register_, cuMemHostRegister);
+  YONDER_IMPORT(unregister_, cuMemHostUnregister);
+  YONDER_IMPORT(device_pointer_, cuMemHostGetDevicePointer);
+  YONDER_IMPORT(export_ipc_, cuIpcGetMemHandle);
+  YONDER_IMPORT(open_ipc_, cuIpcOpenMemHandle);
+  YONDER_IMPORT(close_ipc_, cuIpcCloseMemHandle);
+  YONDER_IMPORT(priority_range_, cuCtxGetStreamPriorityRange);
+  YONDER_IMPORT(create_stream_, cuStreamCreateWithPriority);
+  YONDER_IMPORT(query_stream_, cuStreamQuery);
+  YONDER_IMPORT(synchronize_, cuStreamSynchronize);
+  YONDER_IMPORT(copy_, cuMemcpyAsync);
+  YONDER_IMPORT(load_module_, cuModuleLoadData);
+  YONDER_IMPORT(find_function_, cuModuleGetFunction);
+  YONDER_IMPORT(launch_, cuLaunchKernel);
+  YONDER_IMPORT(create_event_, cuEventCreate);
+  YONDER_IMPORT(record_, cuEventRecord);
+  YONDER_IMPORT(query_event_, cuEventQuery);
+  YONDER_IMPORT_IF_PRESENT(write_value_, cuStreamWriteValue64);
+  YONDER_IMPORT_IF_PRESENT(export_range_, cuMemGetHandleForAddressRange);
+  YONDER_IMPORT_IF_PRESENT(flush_, cuFlushGPUDirectRDMAWrites);
+#if CUDA_VERSION >= 12000
+  YONDER_IMPORT_IF_PRESENT(context_id_, cuCtxGetId);
+#else
+  CUresult (*const context_id_)(CUcontext, unsigned long long*) = nullptr;
+#endif
+};
+
+}  // namespace
+
+constinit const Vendor cuda_vendor{
+    Memory::Kind::cuda, "CUDA", soname,
+    []() -> std::unique_ptr<Driver> { return std::make_unique<Cuda>(); }};
+
+}  // namespace yonder::memory::gpu

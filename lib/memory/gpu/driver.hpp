@@ -1,0 +1,123 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "base/error.hpp"
+#include "memory/device.hpp"
+#include "memory/gpu/launch.hpp"
+
+namespace yonder::memory::gpu {
+
+/// The vendor's own handles.
+using NativeContext = void*;
+using NativeStream = void*;
+using NativeEvent = void*;
+using NativeKernel = void*;
+using IpcHandle = std::array<std::byte, 64>;
+
+/// Where calls run. HIP has no contexts, so there the device's number says it all.
+struct Place {
+  int ordinal = 0;
+  NativeContext context = nullptr;
+
+  friend bool operator==(Place, Place) = default;
+};
+
+/// The run of device memory around a pointer.
+struct Segment {
+  Place place;  ///< Without a context for pools and virtual-memory ranges.
+  std::uintptr_t start = 0;
+  std::uint64_t size = 0;
+  bool may_continue = false;  ///< The next segment can be part of the same buffer.
+};
+
+/// The calls that differ between CUDA and HIP, with no logic of their own. Failures are thrown.
+class Driver {
+ public:
+  /// What the calling thread had selected.
+  struct Saved {
+    int ordinal = 0;
+    int capture_mode = 0;
+  };
+
+  virtual ~Driver() = default;
+
+  /// Starts the runtime. Throws ErrorCode::no_device, with the reason alone, instead of giving 0.
+  virtual int count_devices() = 0;
+  /// Empty for host memory.
+  virtual std::optional<Segment> segment_at(std::uintptr_t address) = 0;
+  virtual Place primary(int ordinal) = 0;
+  /// Changes, or becomes empty, when the application resets the device or destroys the context.
+  virtual std::optional<std::uint64_t> incarnation(Place place) noexcept = 0;
+  virtual Saved enter(Place place) = 0;
+  virtual void leave(Saved saved) noexcept = 0;
+
+  // The rest is called between enter() and leave().
+
+  virtual std::byte* allocate(std::uint64_t size) = 0;
+  virtual void free(std::byte* data) noexcept = 0;
+  /// Returns the address at which the device sees the memory.
+  virtual std::byte* pin(std::byte* data, std::uint64_t size) = 0;
+  virtual void unpin(std::byte* data) noexcept = 0;
+
+  /// Never the same for two allocations. Empty if the runtime cannot tell.
+  virtual std::optional<std::uint64_t> allocation_id(std::uintptr_t address) = 0;
+  virtual IpcHandle export_ipc(std::uintptr_t start) = 0;
+  virtual std::byte* open_ipc(const IpcHandle& handle) = 0;
+  virtual void close_ipc(std::byte* data) noexcept = 0;
+
+  /// It has high priority, and does not wait for the default stream.
+  virtual NativeStream create_stream() = 0;
+  virtual void copy(NativeStream stream, const Copy& copy) = 0;
+  virtual NativeKernel load_copy_kernel() = 0;
+  virtual void launch(NativeStream stream, NativeKernel kernel, Launch launch) = 0;
+  /// Whether store() is worth trying.
+  virtual bool may_store() = 0;
+  /// Has the device store `value` after the stream's work so far. False if it cannot do that.
+  virtual bool store(NativeStream stream, std::byte* counter, std::uint64_t value) = 0;
+  virtual NativeEvent create_event() = 0;
+  virtual void record(NativeStream stream, NativeEvent event) = 0;
+  virtual bool has_happened(NativeEvent event) = 0;
+  /// Throws if work on the stream has failed. Never blocks.
+  virtual void check_health(NativeStream stream) = 0;
+  /// nullptr is the default stream.
+  virtual void synchronize(NativeStream stream) = 0;
+
+  virtual void make_copies_synchronous(std::uintptr_t address) noexcept = 0;
+  virtual DmaBuf export_dmabuf(const std::byte* data, std::uint64_t size) = 0;
+  virtual bool needs_rdma_flush(int ordinal) = 0;
+  virtual void flush_rdma_writes() = 0;
+};
+
+[[noreturn]] inline void fail_call(std::string_view action, std::string_view cause,
+                                   bool out_of_memory) {
+  if (out_of_memory) {
+    base::fail(ErrorCode::out_of_resources, "out of GPU or pinned memory: cannot ", action, ": ",
+               cause);
+  }
+  base::fail(ErrorCode::device_failure, "cannot ", action, ": ", cause);
+}
+
+[[noreturn]] inline void fail_out_of_gpu_memory(std::uint64_t size, std::uint64_t unused,
+                                                std::uint64_t total) {
+  base::fail(ErrorCode::out_of_resources, "out of GPU memory: cannot allocate ", size,
+             " bytes, as the GPU has ", unused >> 20U, " of ", total >> 20U, " MiB free");
+}
+
+struct Vendor {
+  Memory::Kind kind;
+  const char* name;
+  const char* soname;  ///< Empty if the build left this vendor out.
+  /// Loads the library without starting it. Throws ErrorCode::no_device, with the reason alone.
+  std::unique_ptr<Driver> (*load)();
+};
+
+extern const Vendor cuda_vendor;
+extern const Vendor hip_vendor;
+
+}  // namespace yonder::memory::gpu

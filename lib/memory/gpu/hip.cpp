@@ -1,0 +1,286 @@
+#include <hip/hip_runtime_api.h>
+#include <hip/hip_version.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <forward_list>
+#include <limits>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "base/error.hpp"
+#include "memory/gpu/driver.hpp"
+#include "memory/gpu/hip_compiler.hpp"
+#include "memory/gpu/library.hpp"
+#include "memory/range.hpp"
+
+namespace yonder::memory::gpu {
+namespace {
+
+// Structures and enumerations change between major versions.
+constexpr const char* soname = "libamdhip64.so." YONDER_SYMBOL_NAME(HIP_VERSION_MAJOR);
+
+void* to_pointer(std::uintptr_t address) { return reinterpret_cast<void*>(address); }
+hipStream_t as_stream(NativeStream stream) { return static_cast<hipStream_t>(stream); }
+
+hipMemoryType type_of(const hipPointerAttribute_t& attributes) {
+#if HIP_VERSION_MAJOR >= 6
+  return attributes.type;
+#else
+  return attributes.memoryType;
+#endif
+}
+
+class Hip final : public Driver {
+ public:
+  int count_devices() override {
+    int count = 0;
+    const hipError_t result = device_count_(&count);
+    if (!succeeded(result) || count == 0) {
+      base::fail(ErrorCode::no_device, "the runtime reports ",
+                 error_name_(result == hipSuccess ? hipErrorNoDevice : result),
+                 access("/dev/kfd", R_OK | W_OK) == 0
+                     ? ""
+                     : ", and /dev/kfd is missing or closed to this user");
+    }
+    return count;
+  }
+
+  // Unlike CUDA's driver, HIP starts itself when asked. It is asked only once someone has loaded
+  // it.
+  std::optional<Segment> segment_at(std::uintptr_t address) override {
+    hipPointerAttribute_t attributes{};
+    if (!succeeded(attributes_(&attributes, to_pointer(address))) ||
+        (type_of(attributes) != hipMemoryTypeDevice && attributes.isManaged == 0)) {
+      return std::nullopt;
+    }
+    const Place place{std::max(attributes.device, 0), nullptr};
+    hipDeviceptr_t start = nullptr;
+    std::size_t size = 0;
+    if (!succeeded(address_range_(&start, &size, to_pointer(address)))) {
+      return Segment{place, address, std::numeric_limits<std::uintptr_t>::max() - address, false};
+    }
+    // HIP does not say which memory is made of virtual-memory segments.
+    return Segment{place, address_of(start), size, true};
+  }
+
+  Place primary(int ordinal) override { return {ordinal, nullptr}; }
+  std::optional<std::uint64_t> incarnation(Place /*place*/) noexcept override { return 0; }
+
+  Saved enter(Place place) override {
+    Saved saved;
+    check(get_device_(&saved.ordinal), "use the GPU");
+    check(set_device_(place.ordinal), "use the GPU");
+    // Otherwise our calls would break a graph that another thread is capturing.
+    hipStreamCaptureMode mode = hipStreamCaptureModeRelaxed;
+    succeeded(exchange_capture_mode_(&mode));
+    saved.capture_mode = mode;
+    return saved;
+  }
+
+  void leave(Saved saved) noexcept override {
+    auto mode = static_cast<hipStreamCaptureMode>(saved.capture_mode);
+    succeeded(exchange_capture_mode_(&mode));
+    succeeded(set_device_(saved.ordinal));
+  }
+
+  std::byte* allocate(std::uint64_t size) override {
+    void* data = nullptr;
+    const hipError_t result = allocate_(&data, size);
+    std::size_t unused = 0;
+    std::size_t total = 0;
+    if (!succeeded(result) && succeeded(memory_info_(&unused, &total)) &&
+        (result == hipErrorOutOfMemory || size > total)) {
+      fail_out_of_gpu_memory(size, unused, total);
+    }
+    check(result, "allocate GPU memory");
+    return static_cast<std::byte*>(data);
+  }
+
+  void free(std::byte* data) noexcept override { succeeded(free_(data)); }
+
+  std::byte* pin(std::byte* data, std::uint64_t size) override {
+    check(register_(data, size, hipHostRegisterPortable | hipHostRegisterMapped),
+          "pin host memory");
+    void* on_device = nullptr;
+    succeeded(device_pointer_(&on_device, data, 0));
+    return static_cast<std::byte*>(on_device);
+  }
+
+  void unpin(std::byte* data) noexcept override { succeeded(unregister_(data)); }
+
+  std::optional<std::uint64_t> allocation_id(std::uintptr_t address) override {
+    std::uint64_t id = 0;
+    if (!succeeded(attribute_(&id, HIP_POINTER_ATTRIBUTE_BUFFER_ID, to_pointer(address)))) {
+      return std::nullopt;
+    }
+    return id;
+  }
+
+  IpcHandle export_ipc(std::uintptr_t start) override {
+    hipIpcMemHandle_t handle{};
+    check(export_ipc_(&handle, to_pointer(start)), "share this memory by HIP IPC");
+    return std::bit_cast<IpcHandle>(handle);
+  }
+
+  std::byte* open_ipc(const IpcHandle& handle) override {
+    void* data = nullptr;
+    check(open_ipc_(&data, std::bit_cast<hipIpcMemHandle_t>(handle), hipIpcMemLazyEnablePeerAccess),
+          "map the owner's memory by HIP IPC");
+    return static_cast<std::byte*>(data);
+  }
+
+  void close_ipc(std::byte* data) noexcept override { succeeded(close_ipc_(data)); }
+
+  NativeStream create_stream() override {
+    int lowest = 0;
+    int highest = 0;
+    succeeded(priority_range_(&lowest, &highest));
+    hipStream_t stream = nullptr;
+    check(create_stream_(&stream, hipStreamNonBlocking, highest), "create a GPU stream");
+    return stream;
+  }
+
+  void copy(NativeStream stream, const Copy& copy) override {
+    check(copy_(copy.to, copy.from, copy.size, hipMemcpyDefault, as_stream(stream)),
+          "copy GPU memory");
+  }
+
+  NativeKernel load_copy_kernel() override {
+    const std::lock_guard lock(images_mutex_);
+    const std::string& image = images_.emplace_front(compile_copy_kernel(library_));
+    hipModule_t code = nullptr;
+    hipFunction_t function = nullptr;
+    check(load_module_(&code, image.data()), "load the copy kernel");
+    check(find_function_(&function, code, kernel::name), "find the copy kernel");
+    return function;
+  }
+
+  void launch(NativeStream stream, NativeKernel function, Launch launch) override {
+    void* argument = &launch.job;
+    check(launch_(static_cast<hipFunction_t>(function), launch.groups, launch.slices, 1,
+                  kernel::block_size, 1, 1, 0, as_stream(stream), &argument, nullptr),
+          "launch the copy kernel");
+  }
+
+  // hipStreamWriteValue64 is marked as beta, so HIP uses events.
+  bool may_store() override { return false; }
+  bool store(NativeStream /*stream*/, std::byte* /*counter*/, std::uint64_t /*value*/) override {
+    return false;
+  }
+
+  NativeEvent create_event() override {
+    hipEvent_t event = nullptr;
+    check(create_event_(&event, hipEventDisableTiming | hipEventReleaseToSystem),
+          "create a GPU event");
+    return event;
+  }
+
+  void record(NativeStream stream, NativeEvent event) override {
+    check(record_(static_cast<hipEvent_t>(event), as_stream(stream)), "follow a GPU copy");
+  }
+
+  bool has_happened(NativeEvent event) override {
+    return is_ready(query_event_(static_cast<hipEvent_t>(event)));
+  }
+
+  void check_health(NativeStream stream) override { is_ready(query_stream_(as_stream(stream))); }
+
+  void synchronize(NativeStream stream) override {
+    check(synchronize_(as_stream(stream)), "finish a GPU copy");
+  }
+
+  void make_copies_synchronous(std::uintptr_t address) noexcept override {
+    const unsigned on = 1;
+    if (set_attribute_ != nullptr) {
+      succeeded(set_attribute_(&on, HIP_POINTER_ATTRIBUTE_SYNC_MEMOPS, to_pointer(address)));
+    }
+  }
+
+  DmaBuf export_dmabuf(const std::byte* data, std::uint64_t size) override {
+    int fd = -1;
+    std::uint64_t offset = 0;
+    if (export_dmabuf_ == nullptr || export_dmabuf_(data, size, &fd, &offset) != 0) {
+      return {};
+    }
+    return {base::Fd(fd), offset};
+  }
+
+  // HIP has no call for this.
+  bool needs_rdma_flush(int /*ordinal*/) override { return false; }
+  void flush_rdma_writes() override {}
+
+ private:
+  /// Clears a failure, which the application would otherwise take for one of its own.
+  bool succeeded(hipError_t result) const noexcept {
+    if (result != hipSuccess) {
+      static_cast<void>(take_last_error_());
+    }
+    return result == hipSuccess;
+  }
+
+  void check(hipError_t result, std::string_view action) const {
+    if (!succeeded(result)) {
+      fail_call(action, error_name_(result), result == hipErrorOutOfMemory);
+    }
+  }
+
+  bool is_ready(hipError_t result) const {
+    if (result != hipErrorNotReady) {
+      check(result, "finish a GPU copy");
+    }
+    return succeeded(result);
+  }
+
+  std::mutex images_mutex_;
+  std::forward_list<std::string> images_;  // Kept, as the runtime does not copy the code it loads.
+
+  Library library_{soname};
+  YONDER_IMPORT(error_name_, hipGetErrorName);
+  YONDER_IMPORT(take_last_error_, hipGetLastError);
+  YONDER_IMPORT(device_count_, hipGetDeviceCount);
+  YONDER_IMPORT(get_device_, hipGetDevice);
+  YONDER_IMPORT(set_device_, hipSetDevice);
+  YONDER_IMPORT(exchange_capture_mode_, hipThreadExchangeStreamCaptureMode);
+  YONDER_IMPORT(attribute_, hipPointerGetAttribute);
+  YONDER_IMPORT(attributes_, hipPointerGetAttributes);
+  YONDER_IMPORT(address_range_, hipMemGetAddressRange);
+  YONDER_IMPORT(free_, hipFree);
+  YONDER_IMPORT(memory_info_, hipMemGetInfo);
+  YONDER_IMPORT(register_, hipHostRegister);
+  YONDER_IMPORT(unregister_, hipHostUnregister);
+  YONDER_IMPORT(device_pointer_, hipHostGetDevicePointer);
+  YONDER_IMPORT(export_ipc_, hipIpcGetMemHandle);
+  YONDER_IMPORT(open_ipc_, hipIpcOpenMemHandle);
+  YONDER_IMPORT(close_ipc_, hipIpcCloseMemHandle);
+  YONDER_IMPORT(priority_range_, hipDeviceGetStreamPriorityRange);
+  YONDER_IMPORT(create_stream_, hipStreamCreateWithPriority);
+  YONDER_IMPORT(query_stream_, hipStreamQuery);
+  YONDER_IMPORT(synchronize_, hipStreamSynchronize);
+  YONDER_IMPORT(copy_, hipMemcpyAsync);
+  YONDER_IMPORT(load_module_, hipModuleLoadData);
+  YONDER_IMPORT(find_function_, hipModuleGetFunction);
+  YONDER_IMPORT(launch_, hipModuleLaunchKernel);
+  YONDER_IMPORT(create_event_, hipEventCreateWithFlags);
+  YONDER_IMPORT(record_, hipEventRecord);
+  YONDER_IMPORT(query_event_, hipEventQuery);
+
+  // Spelt out: the headers overload the first, and those of older versions lack the others.
+  using Allocate = hipError_t(void**, std::size_t);
+  using SetAttribute = hipError_t(const void*, hipPointer_attribute, hipDeviceptr_t);
+  using ExportDmaBuf = int(const void*, std::size_t, int*, std::uint64_t*);
+  Allocate* const allocate_ = library_.require<Allocate>("hipMalloc");
+  SetAttribute* const set_attribute_ = library_.find<SetAttribute>("hipPointerSetAttribute");
+  ExportDmaBuf* const export_dmabuf_ =
+      library_.find<ExportDmaBuf>("hsa_amd_portable_export_dmabuf");
+};
+
+}  // namespace
+
+constinit const Vendor hip_vendor{
+    Memory::Kind::hip, "HIP", soname,
+    []() -> std::unique_ptr<Driver> { return std::make_unique<Hip>(); }};
+
+}  // namespace yonder::memory::gpu

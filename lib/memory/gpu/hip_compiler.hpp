@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "memory/gpu/library.hpp"
+
+namespace yonder::memory::gpu {
+
+/// The copy kernel's code for the current HIP device. AMD GPUs have no portable code like PTX, so
+/// it is compiled here, by hiprtc.
+std::string compile_copy_kernel(const Library& runtime);
+
+}  // namespace yonder::memory::gpu

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <dlfcn.h>
+
+#include <string>
+
+#include "base/error.hpp"
+
+// Two steps, so that the header's renaming macros apply: cuMemAlloc is really cuMemAlloc_v2.
+#define YONDER_QUOTE(name) #name
+#define YONDER_SYMBOL_NAME(name) YONDER_QUOTE(name)
+
+/// Declares a member that holds the vendor's function. The class has a Library named library_.
+#define YONDER_IMPORT(member, function) \
+  decltype(&(function)) const member =  \
+      library_.require<decltype(function)>(YONDER_SYMBOL_NAME(function))
+
+/// The same, but nullptr if the library is too old to have it.
+#define YONDER_IMPORT_IF_PRESENT(member, function) \
+  decltype(&(function)) const member =             \
+      library_.find<decltype(function)>(YONDER_SYMBOL_NAME(function))
+
+namespace yonder::memory::gpu {
+
+/// A vendor's shared library. It is never unloaded, as GPU runtimes do not survive that.
+class Library {
+ public:
+  /// Gives the application's copy if it has one. Throws ErrorCode::no_device.
+  explicit Library(const std::string& soname)
+      : soname_(soname), handle_(dlopen(soname.c_str(), RTLD_LAZY | RTLD_LOCAL)) {
+    if (handle_ == nullptr) {
+      base::fail(ErrorCode::no_device, "cannot load ", dlerror());
+    }
+  }
+
+  template <typename Function>
+  Function* find(const char* name) const {
+    return reinterpret_cast<Function*>(dlsym(handle_, name));
+  }
+
+  template <typename Function>
+  Function* require(const char* name) const {
+    Function* function = find<Function>(name);
+    if (function == nullptr) {
+      base::fail(ErrorCode::no_device, soname_, " is too old: it lacks ", name);
+    }
+    return function;
+  }
+
+ private:
+  std::string soname_;
+  void* handle_;
+};
+
+}  // namespace yonder::memory::gpu
