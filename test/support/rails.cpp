@@ -1,0 +1,111 @@
+#include "support/rails.hpp"
+
+#include <fcntl.h>
+#include <net/if.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <fstream>
+#include <stdexcept>
+
+namespace yonder::test {
+namespace {
+
+std::string obstacle(const char* step) { return std::string(step) + ": " + std::strerror(errno); }
+
+/// Without privileges, a user namespace grants them.
+std::string isolate_first() {
+  if (unshare(CLONE_NEWNET) == 0) return "";
+  const uid_t user = getuid();
+  if (unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0) return obstacle("making a network namespace");
+  std::ofstream map("/proc/self/uid_map");
+  map << "0 " << user << " 1" << std::flush;
+  return map ? "" : obstacle("mapping the user");
+}
+
+std::string isolate_second(pid_t first) {
+  if (unshare(CLONE_NEWNET) == 0) return "";
+  const std::string path = "/proc/" + std::to_string(first) + "/ns/user";
+  const int users = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (users < 0) return obstacle("opening a user namespace");
+  const bool isolated = setns(users, CLONE_NEWUSER) == 0 && unshare(CLONE_NEWNET) == 0;
+  std::string why_not = isolated ? "" : obstacle("joining a user namespace");
+  close(users);
+  return why_not;
+}
+
+bool run_ip(Child& child, const std::string& script) {
+  return child.run(
+      [](ChildState&, const std::string& commands) {
+        FILE* ip = popen("PATH=$PATH:/usr/sbin:/sbin ip -batch -", "we");
+        if (ip == nullptr) return false;
+        std::fputs(commands.c_str(), ip);
+        return pclose(ip) == 0;
+      },
+      script);
+}
+
+/// Each rail is a subnet of its own, within the range that is reserved for documentation.
+std::string configuration(int end) {
+  std::string script = "link set lo up\n";
+  int host = end;
+  for (const std::string& name : rail_names()) {
+    script += "address add 192.0.2." + std::to_string(host) + "/30 dev " + name + "\n";
+    script += "link set " + name + " up\n";
+    host += 4;
+  }
+  return script;
+}
+
+bool rails_are_running(Child& child) {
+  return child.run([](ChildState&) {
+    const int probe = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool running = true;
+    for (const std::string& name : rail_names()) {
+      ifreq request{};
+      name.copy(request.ifr_name, IFNAMSIZ - 1);
+      running = running && ioctl(probe, SIOCGIFFLAGS, &request) == 0 &&
+                (request.ifr_flags & IFF_RUNNING) != 0;
+    }
+    close(probe);
+    return running;
+  });
+}
+
+}  // namespace
+
+std::string lay_rails(Child& first, Child& second) {
+  std::string why_not = first.run([](ChildState&) { return isolate_first(); });
+  if (!why_not.empty()) return why_not;
+  why_not = second.run([](ChildState&, pid_t other) { return isolate_second(other); }, first.pid());
+  if (!why_not.empty()) return why_not;
+
+  std::string pairs;
+  for (const std::string& name : rail_names()) {
+    pairs.append("link add ").append(name).append(" type veth peer name ").append(name);
+    pairs.append(" netns ").append(std::to_string(second.pid())).append("\n");
+  }
+  if (!run_ip(first, pairs)) return "`ip` is missing, or cannot make a veth pair";
+  if (!run_ip(first, configuration(1)) || !run_ip(second, configuration(2))) {
+    throw std::runtime_error("could not configure the veth pairs");
+  }
+  // The kernel reports the carrier a little later, and libfabric ignores an interface until then.
+  while (!rails_are_running(first) || !rails_are_running(second)) usleep(10'000);
+  return "";
+}
+
+std::uint64_t bytes_received(const Child& child, const std::string& interface) {
+  std::ifstream table("/proc/" + std::to_string(child.pid()) + "/net/dev");
+  for (std::string line; std::getline(table, line);) {
+    const std::size_t start = line.find(interface + ":");
+    if (start != std::string::npos) return std::stoull(line.substr(start + interface.size() + 1));
+  }
+  throw std::runtime_error("there is no interface " + interface);
+}
+
+}  // namespace yonder::test

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "support/child.hpp"
+
+// Two veth pairs between two children, each in a network namespace that ends with the child.
+namespace yonder::test {
+
+/// The interfaces have these names at both ends.
+inline std::vector<std::string> rail_names() { return {"rail0", "rail1"}; }
+
+/// The first child's address on the first rail.
+constexpr const char* kFirstRailHost = "192.0.2.1";
+
+/// Neither child may have made a Context yet. Returns why this machine forbids it, or nothing.
+std::string lay_rails(Child& first, Child& second);
+
+std::uint64_t bytes_received(const Child& child, const std::string& interface);
+
+}  // namespace yonder::test
