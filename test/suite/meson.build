@@ -1,0 +1,110 @@
+# The runs of the one suite. A filter such as '~[a]~[b]' leaves out the cases with those tags.
+
+# These choose their own providers, or need the local path, so one run of them is enough.
+once = '~[own-providers]~[local]'
+# These take as long as all the others together.
+brief = once + '~[huge]'
+briefest = brief + '~[many-pieces]'
+
+runs = {
+  'local': {'env': {}, 'filter': '~[own-providers]~[huge]'},
+  'tcp': {'env': {'FI_PROVIDER': 'tcp'}, 'filter': brief},
+  'tcp;ofi_rxm': {'env': {'FI_PROVIDER': 'tcp;ofi_rxm'}, 'filter': brief},
+  'sockets': {'env': {'FI_PROVIDER': 'sockets'}, 'filter': brief},
+  'shm': {'env': {'FI_PROVIDER': 'shm'}, 'filter': brief},
+}
+
+# Naming hip makes its absence a failure.
+hip_standin = {'YONDER_TEST_MEMORY': 'host,hip'}
+if get_variable('hip_standin_dir', '') != ''
+  runs += {
+    'local (HIP stand-in)': runs['local'] + {'env': hip_standin, 'libraries': hip_standin_dir},
+    'tcp (HIP stand-in)': {
+      'env': hip_standin + {'FI_PROVIDER': 'tcp'},
+      'filter': brief,
+      'libraries': hip_standin_dir,
+    },
+  }
+endif
+
+# It takes simulated device memory, and no other.
+strict = {
+  'FI_PROVIDER': 'strict',
+  'FI_PROVIDER_PATH': strict_provider_dir,
+  'YONDER_TEST_MEMORY': 'host,sim',
+}
+strict_with_hmem = strict + {'YONDER_TEST_EXPECT_DIRECT': '1'}
+
+foreach profile : ['verbs', 'efa', 'cxi']
+  runs += {
+    'strict:' + profile: {'env': strict_with_hmem + {'FI_STRICT_PROFILE': profile}, 'filter': brief},
+  }
+endforeach
+
+runs += {
+  'strict:eagain,reorder': {
+    'env': strict_with_hmem + {
+      'FI_STRICT_PROFILE': 'verbs',
+      'FI_STRICT_EAGAIN_RATE': '0.3',
+      'FI_STRICT_REORDER': '1',
+    },
+    'filter': briefest,
+  },
+  'strict:tiny-limits': {
+    'env': strict + {
+      'FI_STRICT_MR_MODE': 'local',
+      'FI_STRICT_CONTEXT': 'context',
+      'FI_STRICT_MAX_MSG_SIZE': '20001',
+      'FI_STRICT_TX_SIZE': '3',
+      'FI_STRICT_CQ_SIZE': '16',
+      'FI_STRICT_IOV_LIMIT': '1',
+      'FI_STRICT_RMA_IOV_LIMIT': '2',
+    },
+    'filter': briefest,
+  },
+  # Without FI_MR_PROV_KEY, it is Yonder that must pick keys which fit.
+  'strict:4-byte-keys': {
+    'env': strict + {'FI_STRICT_KEY_SIZE': '4'},
+    'filter': '[core],[regions]',
+  },
+}
+
+foreach modes : range(128)
+  # The highest bit is FI_MR_HMEM.
+  base = modes < 64 ? strict : strict_with_hmem
+  runs += {
+    'strict:modes=@0@'.format(modes): {
+      'env': base + {'FI_STRICT_MR_MODE': modes.to_string()},
+      'filter': '[core]',
+      'suite': 'modes',
+    },
+  }
+endforeach
+
+runs += {
+  'own providers': {'env': {}, 'filter': '[own-providers]'},
+  'local, past 4 GiB': {'label': 'local', 'env': {}, 'filter': '[huge]', 'alone': true},
+  'tcp, past 4 GiB': {
+    'label': 'tcp',
+    'env': {'FI_PROVIDER': 'tcp'},
+    'filter': '[huge]',
+    'alone': true,
+  },
+}
+
+foreach name, run : runs
+  settings = environment(run['env'] + {'YONDER_TEST_LABEL': run.get('label', name)})
+  if 'libraries' in run
+    settings.prepend('LD_LIBRARY_PATH', run['libraries'])
+  endif
+  test(
+    name.replace(':', ' '),
+    yonder_tests,
+    args: run['filter'],
+    env: settings,
+    depends: suite_depends,
+    suite: run.get('suite', 'suite'),
+    is_parallel: not run.get('alone', false),
+    timeout: 600,
+  )
+endforeach

@@ -1,0 +1,224 @@
+// Which way the bytes go: routes, fallbacks, the local path, lanes and rails.
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "support/rails.hpp"
+#include "support/suite.hpp"
+
+namespace yonder::test {
+namespace {
+
+/// The route that one side must take, if this run's settings fix it.
+std::optional<Route> route_due(Memory memory) {
+  if (local_path_is_on()) return Route::local;
+  if (memory == Memory::host()) return Route::direct;
+  // Only the strict provider can take simulated memory.
+  if (memory == Memory::sim() && variable("FI_PROVIDER") != "strict") return Route::staged;
+  if (variable("YONDER_TEST_EXPECT_DIRECT") == "1") return Route::direct;
+  if (runs_on_socket_provider()) return Route::staged;
+  return std::nullopt;
+}
+
+void check_side(Route taken, Memory memory) {
+  if (const std::optional<Route> due = route_due(memory)) {
+    CHECK(taken == *due);
+  } else {
+    CHECK((taken == Route::direct || taken == Route::staged));
+  }
+}
+
+struct Paths {
+  Path read;
+  Path write;
+};
+
+/// Reads and writes all of a new region, and checks the bytes.
+Paths exchange(const Link& link, const BlockSpec& owned, const BlockSpec& own) {
+  const std::string name = std::to_string(owned.contents.seed);
+  const RemoteRegion remote = link.share(name, owned);
+  const Block local(link.context, own);
+  const Transfer read = remote.read(0, local.span());
+  read.wait();
+  CHECK(local.compare(owned.contents) == kSame);
+  local.fill(own.contents);
+  const Transfer write = remote.write(0, local.span());
+  write.wait();
+  CHECK(link.owner.compare(name, own.contents) == kSame);
+  return {read.path(), write.path()};
+}
+
+/// Whether this machine lets a child read its parent's memory. Yama and containers may not.
+bool cross_process_copy_is_allowed(Child& child) {
+  static const int probe = 1;
+  return child.run(
+      [](ChildState&, std::uintptr_t address) {
+        int copy = 0;
+        const iovec to{&copy, sizeof copy};
+        const iovec from{reinterpret_cast<void*>(address), sizeof copy};
+        return process_vm_readv(getppid(), &to, 1, &from, 1, 0) == sizeof copy;
+      },
+      reinterpret_cast<std::uintptr_t>(&probe));
+}
+
+Route route_between(const ContextOptions& owner_options, const ContextOptions& own_options) {
+  const Link link(owner_options, own_options);
+  return exchange(link, {Memory::host(), 5001}, {Memory::host(), 5001}).read.route;
+}
+
+ContextOptions with_local(ContextOptions options, bool local) {
+  options.local = local;
+  return options;
+}
+
+ContextOptions with_lanes(ContextOptions options, unsigned lanes) {
+  options.lanes = lanes;
+  options.local = false;
+  return options;
+}
+
+TEST_CASE("The path says how the bytes went", "[core][paths]") {
+  each_pairing([](Memory remote, Memory local) {
+    const Link link;
+    const Paths paths = exchange(link, {remote, 100'001}, {local, 100'001});
+    for (const Path& path : {paths.read, paths.write}) {
+      CAPTURE(path);
+      check_side(path.owner, remote);
+      check_side(path.initiator, local);
+      CHECK(path.route == std::max(path.owner, path.initiator));
+      CHECK(path.reason.empty() == (path.route != Route::staged));
+      CHECK(to_string(path).find(to_string(path.route)) != std::string::npos);
+      CHECK(to_string(path).find(path.reason) != std::string::npos);
+      if (path.route == Route::local) continue;
+      CHECK(path.provider == link.peer.provider());
+      CHECK(path.lanes >= 1);
+    }
+  });
+}
+
+TEST_CASE("A fallback can be forbidden", "[paths]") {
+  each_pairing([](Memory remote_memory, Memory local_memory) {
+    const Link link;
+    const BlockSpec owned{remote_memory, 100'001};
+    const BlockSpec own{local_memory, owned.size};
+    const RemoteRegion remote = link.share("data", owned);
+    const Block local(link.context, own);
+    const Transfer usual = remote.read(0, local.span());
+    usual.wait();
+    local.fill(own.contents);
+
+    const TransferOptions fastest_only{.allow_fallback = false};
+    const Outcome write = outcome_of(remote.write(0, local.span(), fastest_only));
+    const Outcome read = outcome_of(remote.read(0, local.span(), fastest_only));
+    CAPTURE(usual.path(), read, write);
+    CHECK(local.compare(own.contents) == kSame);
+    if (usual.path().reason.empty()) {
+      CHECK(read.succeeded());
+      CHECK(write.succeeded());
+      CHECK(link.owner.compare("data", own.contents) == kSame);
+    } else {
+      CHECK(read == ErrorCode::fallback_refused);
+      CHECK(write == ErrorCode::fallback_refused);
+      CHECK(read.mentions(usual.path().reason));
+      CHECK(read_and_compare(link.context, remote, owned.contents) == kSame);
+    }
+  });
+}
+
+TEST_CASE("The local path takes Buffers and the caller's memory alike", "[paths][local]") {
+  each_pairing([](Memory remote, Memory local) {
+    if (!local_path_is_on()) return skip("the local path is off in this run");
+    const Link link;
+    for (const Origin remote_origin : {Origin::buffer, Origin::caller}) {
+      for (const Origin local_origin : {Origin::buffer, Origin::caller}) {
+        const Paths paths = exchange(link, {remote, 200'001, Pattern::fresh(), remote_origin, 4099},
+                                     {local, 200'001, Pattern::fresh(), local_origin, 5});
+        for (const Path& path : {paths.read, paths.write}) {
+          CAPTURE(remote_origin, local_origin, path);
+          const bool from_callers_host_memory =
+              (remote == Memory::host() && remote_origin == Origin::caller) ||
+              (local == Memory::host() && local_origin == Origin::caller);
+          if (from_callers_host_memory && !cross_process_copy_is_allowed(link.owner.process())) {
+            CHECK((path.route == Route::local || !path.reason.empty()));
+          } else {
+            CHECK(path.route == Route::local);
+          }
+        }
+      }
+    }
+  });
+}
+
+TEST_CASE("Naming a provider, or either side's wish, turns the local path off", "[paths]") {
+  const bool by_default = route_between(listening(), connecting()) == Route::local;
+  CHECK(by_default == local_path_is_on());
+  CHECK(route_between(with_local(listening(), false), with_local(connecting(), true)) ==
+        Route::direct);
+  CHECK(route_between(with_local(listening(), true), with_local(connecting(), false)) ==
+        Route::direct);
+  if (variable("FI_PROVIDER").empty() && variable("YONDER_LOCAL").empty()) {
+    ContextOptions named = connecting();
+    named.provider = "tcp";
+    CHECK(route_between(listening(), named) == Route::direct);
+    CHECK(route_between(listening(), with_local(named, true)) == Route::local);
+  }
+}
+
+TEST_CASE("A large transfer is striped over lanes", "[paths][lanes]") {
+  each_memory([](Memory memory) {
+    const Link link(with_lanes(listening(), 4), with_lanes(connecting(), 4));
+    const std::uint64_t size = scaled(32, 12) * kMiB + 1;
+    // The first large transfer may only begin to open them.
+    Paths paths;
+    for (int round = 0; round < 5 && std::min(paths.read.lanes, paths.write.lanes) < 2; ++round) {
+      paths = exchange(link, {memory, size}, {memory, size});
+    }
+    for (const Path& path : {paths.read, paths.write}) {
+      CHECK(path.lanes > 1);
+      CHECK(path.lanes <= 4);
+    }
+    CHECK(exchange(link, {memory, 8}, {memory, 8}).read.lanes == 1);
+  });
+}
+
+TEST_CASE("One lane means one connection", "[paths][lanes]") {
+  const Link link(with_lanes(listening(), 1), with_lanes(connecting(), 1));
+  const std::uint64_t size = scaled(16, 4) * kMiB;
+  const Paths paths = exchange(link, {Memory::host(), size}, {Memory::host(), size});
+  CHECK(paths.read.lanes == 1);
+  CHECK(paths.write.lanes == 1);
+}
+
+TEST_CASE("Two rails each carry a share", "[paths][lanes][own-providers]") {
+  if (is_slow()) return skip("the emulated machine has no veth driver");
+  auto first = child_with({{"FI_PROVIDER", "tcp"}});
+  auto second = child_with({{"FI_PROVIDER", "tcp"}});
+  const std::string why_not = lay_rails(*first, *second);
+  if (!why_not.empty()) return skip("no rails between network namespaces: " + why_not);
+
+  ContextOptions options = with_lanes(connecting(), 2);
+  options.nics = rail_names();
+  const Partner reader(std::move(second), options);
+  options.listen = std::string(kFirstRailHost) + ":0";
+  options.insecure = true;
+  const Partner owner(std::move(first), options);
+  const BlockSpec owned{Memory::host(), 32 * kMiB};
+  owner.expose("data", owned);
+  reader.connect(owner.address());
+
+  constexpr int kRounds = 3;
+  for (int round = 0; round < kRounds; ++round) {
+    reader.read("data", Memory::host(), owned.contents);
+    reader.write("data", Memory::host(), owned.contents);
+  }
+  CHECK(owner.compare("data", owned.contents) == kSame);
+  for (const std::string& rail : rail_names()) {
+    CAPTURE(rail);
+    CHECK(bytes_received(reader.process(), rail) > kRounds * owned.size / 8);
+    CHECK(bytes_received(owner.process(), rail) > kRounds * owned.size / 8);
+  }
+}
+
+}  // namespace
+}  // namespace yonder::test
