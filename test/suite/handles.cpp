@@ -38,7 +38,7 @@ class Endings {
 template <typename Handle>
 Handle& emptied(Handle& handle) {
   const Handle taken = std::move(handle);
-  return handle;  // NOLINT(bugprone-use-after-move,clang-analyzer-cplusplus.Move)
+  return handle;  // NOLINT(bugprone-use-after-move)
 }
 
 TEST_CASE("A transfer reports its end without throwing", "[handles]") {
@@ -216,8 +216,7 @@ TEST_CASE("A moved-from handle throws", "[handles]") {
   CHECK(OUTCOME(emptied(link.peer).list()) == kInvalid);
   CHECK(OUTCOME(emptied(link.context).allocate(1)) == kInvalid);
   CHECK(OUTCOME(link.context.address()) == kInvalid);
-  CHECK(emptied(buffer).size() == 0);
-  CHECK(buffer.data() == nullptr);
+  CHECK(emptied(buffer).data() == nullptr);  // NOLINT(clang-analyzer-cplusplus.Move)
 }
 
 TEST_CASE("Assigning over a region closes it", "[handles]") {

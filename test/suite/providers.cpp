@@ -182,21 +182,21 @@ TEST_CASE("FI_PROVIDER is honoured in all its spellings", "[providers][own-provi
 TEST_CASE("Peers agree on a provider, or list what each has", "[providers][own-providers]") {
   if (is_slow()) return skip(kTooSlow);
   if (!libfabric_offers({{"FI_PROVIDER", "sockets"}})) return skip("libfabric has no sockets");
-  Partner owner(child_on(""), with_provider(listening(), "sockets"));
-  Partner reader(child_on(""), with_provider(listening(), "tcp"));
-  const Outcome outcome = OUTCOME(reader.connect(owner.address()));
+  Partner first(child_on(""), with_provider(listening(), "sockets"));
+  Partner second(child_on(""), with_provider(listening(), "tcp"));
+  const Outcome outcome = OUTCOME(second.connect(first.address()));
   CAPTURE(outcome);
   CHECK(outcome == ErrorCode::no_provider);
   CHECK(outcome.mentions("tcp"));
   CHECK(outcome.mentions("sockets"));
 
-  reader.restart(listening());
-  CHECK(agreed(reader, owner) == "sockets");
-  CHECK(agreed(owner, reader) == "sockets");
-  owner.restart(with_provider(listening(), "sockets,tcp"));
-  CHECK(agreed(reader, owner) == "tcp");
-  reader.restart(with_provider(listening(), "^tcp"));
-  CHECK(agreed(reader, owner) == "sockets");
+  second.restart(listening());
+  CHECK(agreed(second, first) == "sockets");
+  CHECK(agreed(first, second) == "sockets");
+  first.restart(with_provider(listening(), "sockets,tcp"));
+  CHECK(agreed(second, first) == "tcp");
+  second.restart(with_provider(listening(), "^tcp"));
+  CHECK(agreed(second, first) == "sockets");
 }
 
 TEST_CASE("Two releases of libfabric work together, or say why not",

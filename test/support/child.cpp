@@ -139,7 +139,7 @@ void Child::kill() {
     if (segment.find(std::to_string(pid_)) != std::string::npos) abandoned_segments.insert(segment);
   }
   ::kill(pid_, SIGKILL);
-  reap();
+  wait_for(std::exchange(pid_, 0), 0);
 }
 
 int Child::exit() {
