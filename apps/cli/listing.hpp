@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "yonder/descriptor.hpp"
+
+namespace yonder::cli {
+
+/// What `ls` found.
+struct Listing {
+  std::string address;
+  std::string provider;
+  std::vector<Descriptor> regions;
+};
+
+/// In hexadecimal, whether it is a number or raw bytes.
+std::string format_key(const RemoteKey& key);
+
+}  // namespace yonder::cli
