@@ -5,7 +5,6 @@
 #include <charconv>
 #include <cmath>
 #include <iomanip>
-#include <numeric>
 #include <optional>
 
 #include "base/error.hpp"
@@ -15,10 +14,10 @@ namespace {
 
 constexpr std::array<std::string_view, 6> binary_units{"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
 
-/// The number `digits / divisor`, and the text after it.
+/// The number `digits / 10^places`, and the text after it.
 struct Decimal {
   std::uint64_t digits = 0;
-  std::uint64_t divisor = 1;
+  int places = 0;
   std::string suffix;
 };
 
@@ -56,7 +55,7 @@ std::optional<Decimal> parse_decimal(std::string_view text) {
     if (__builtin_add_overflow(multiply(result.digits, 10, text), digit - '0', &result.digits)) {
       reject(text, "does not fit in 64 bits");
     }
-    result.divisor = multiply(result.divisor, in_fraction ? 10 : 1, text);
+    result.places += in_fraction ? 1 : 0;
   }
   return result;
 }
@@ -79,12 +78,18 @@ std::optional<std::uint64_t> size_unit(std::string_view suffix) {
 }
 
 std::uint64_t whole_multiple(const Decimal& number, std::uint64_t unit, std::string_view text) {
-  const std::uint64_t common = std::gcd(unit, number.divisor);
-  const std::uint64_t divisor = number.divisor / common;
-  if (number.digits % divisor != 0) {
-    reject(text, "does not come to a whole number");
+  // Dividing first keeps every step within 64 bits.
+  std::uint64_t digits = number.digits;
+  for (int place = 0; place < number.places; ++place) {
+    for (const std::uint64_t factor : {2, 5}) {
+      std::uint64_t& divided = unit % factor == 0 ? unit : digits;
+      if (divided % factor != 0) {
+        reject(text, "does not come to a whole number");
+      }
+      divided /= factor;
+    }
   }
-  return multiply(number.digits / divisor, unit / common, text);
+  return multiply(digits, unit, text);
 }
 
 std::optional<std::uint64_t> parse_hex(std::string_view text) {
@@ -137,7 +142,7 @@ Duration parse_seconds(std::string_view text) {
     const std::string& suffix = number->suffix;
     if (number->digits > 0 && (suffix.empty() || suffix == "s" || suffix == "ms")) {
       const double seconds = static_cast<double>(number->digits) /
-                             static_cast<double>(number->divisor) / (suffix == "ms" ? 1000 : 1);
+                             std::pow(10, number->places + (suffix == "ms" ? 3 : 0));
       return std::chrono::ceil<Duration>(std::chrono::duration<double>(std::min(seconds, decades)));
     }
   }
