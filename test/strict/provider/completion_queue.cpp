@@ -94,12 +94,12 @@ void CompletionQueue::push(Completion completion) {
 }
 
 void CompletionQueue::discard(const Endpoint& endpoint) {
-  const auto is_foreign = [&](const Completion& each) { return each.endpoint != &endpoint; };
-  const auto own = std::ranges::stable_partition(entries_, is_foreign);
-  for (const Completion& completion : own) {
-    completion.endpoint->retire(completion);
+  for (const Completion& completion : entries_) {
+    if (completion.endpoint == &endpoint) {
+      completion.endpoint->retire(completion);
+    }
   }
-  entries_.erase(own.begin(), own.end());
+  std::erase_if(entries_, [&](const Completion& each) { return each.endpoint == &endpoint; });
 }
 
 void CompletionQueue::ask_for_read() {

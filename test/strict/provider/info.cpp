@@ -144,7 +144,7 @@ std::vector<Info> list_entries(const Settings& settings, const fi_info& hints, c
     }
   }
   // A test that takes the first entry should not listen on an outside address.
-  std::ranges::stable_partition(entries, [](const Info& entry) {
+  std::stable_partition(entries.begin(), entries.end(), [](const Info& entry) {
     return entry->domain_attr->name != nullptr &&
            std::string_view(entry->domain_attr->name) == "lo";
   });

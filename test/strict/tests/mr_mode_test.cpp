@@ -280,7 +280,7 @@ TEST_CASE("Device memory needs the FI_HMEM capability") {
 }
 
 TEST_CASE("A device region may start and end anywhere in its allocation") {
-  Rig rig("MR_MODE=hmem", FI_EP_MSG, 3 * 4096, kDevice);
+  Rig rig("MR_MODE=hmem", FI_EP_MSG, 12288, kDevice);
   const auto part =
       rig.owner.register_only(rig.theirs.pointer() + 4099, 5000, FI_REMOTE_READ, FI_HMEM_CUDA);
   Rma read = rig.rma();

@@ -208,6 +208,29 @@ TEST_CASE("Closing an endpoint discards its operations") {
   CHECK(rig.own.contents() == before);
 }
 
+TEST_CASE("Endpoints share a queue, and closing one spares the others") {
+  Rig rig("CONTEXT=context FAIL_RMA_NTH=1", EITHER_TYPE);
+  Owned<fid_ep> first = std::move(rig.client.endpoint);
+  const Owned<fid_ep> first_at_owner = std::move(rig.owner.endpoint);
+  if (rig.client.is_connected_type()) {
+    rig.client.connect(rig.owner.listen());
+    rig.owner.accept(rig.next_event(rig.owner));
+    REQUIRE(rig.next_event(rig.client).type == FI_CONNECTED);
+  } else {
+    rig.client.endpoint = rig.client.open_endpoint(*rig.client.info);
+  }
+  // The injected failure leaves a completion of the first endpoint unread in the queue.
+  ok(fi_read(first.get(), rig.own.pointer(), 1, nullptr, rig.client.peer, 0, rig.target.key,
+             &rig.contexts.emplace_back()));
+  const Rma read = rig.rma();
+  ok(post(rig.client, read));
+  first.reset();
+  const Finished finished = rig.next_finished(rig.client);
+  CHECK(finished.context == read.context);
+  CHECK(finished.error == 0);
+  CHECK(rig.own.contents() == rig.theirs.contents());
+}
+
 TEST_CASE("Operations fail when the peer goes") {
   Rig rig("", EITHER_TYPE);
   if (GENERATE(true, false)) {
