@@ -1,0 +1,181 @@
+// Memory that the application made, by the driver's own calls.
+#include <cuda.h>
+
+#include "helpers.hpp"
+#include "memory/gpu/library.hpp"
+
+/// Calls the driver's function, which must succeed.
+#define DRIVER(function, ...)                                                            \
+  REQUIRE(gpu::Library("libcuda.so.1")                                                   \
+              .require<decltype(function)>(YONDER_SYMBOL_NAME(function))(__VA_ARGS__) == \
+          CUDA_SUCCESS)
+
+namespace yonder::memory::test {
+namespace {
+
+constexpr std::uint64_t size = 4 * MiB;
+
+std::byte* to_pointer(CUdeviceptr address) { return reinterpret_cast<std::byte*>(address); }
+
+CUcontext current_context() {
+  CUcontext context = nullptr;
+  DRIVER(cuCtxGetCurrent, &context);
+  return context;
+}
+
+void use_primary_context() {
+  CUcontext context = nullptr;
+  DRIVER(cuDevicePrimaryCtxRetain, &context, 0);
+  DRIVER(cuCtxSetCurrent, context);
+}
+
+/// It is recognised, and works as the source and the destination of copies and of the kernel.
+void check_usable(CUdeviceptr address) {
+  std::byte* data = to_pointer(address);
+  Device* holder = locate(data + 1, size - 1);
+  REQUIRE(holder != nullptr);
+  CHECK(holder->memory() == Memory::cuda());
+  CHECK(contains(failure_of([&] { locate(data + 1, size); }), "run off the end"));
+
+  base::Bytes model = random_bytes(size, address);
+  put(data, model);
+  CHECK(holds(data, model));
+  const std::uint64_t across_the_middle = size / 2 - 500;
+  run_list(*holder, {{data + across_the_middle, data + 3, 1000}, {data + size - 9, data, 9}});
+  std::memcpy(&model[across_the_middle], &model[3], 1000);
+  std::memcpy(&model[size - 9], model.data(), 9);
+  CHECK(holds(data, model));
+}
+
+bool can_share(CUdeviceptr address) {
+  return failure_of([&] { device(Memory::cuda()).share(to_pointer(address), size); }) == "no error";
+}
+
+}  // namespace
+
+TEST_CASE("CUDA: the kernel is used where the build had nvcc") {
+  if (is_present(Memory::cuda())) {
+    const std::string& obstacle = device(Memory::cuda()).kernel_obstacle();
+    CAPTURE(obstacle);
+    CHECK((obstacle.empty() || contains(obstacle, "nvcc") || contains(obstacle, "PTX_VERSION")));
+  }
+}
+
+TEST_CASE("CUDA: plain, managed, pooled and pinned memory are told apart") {
+  if (!is_present(Memory::cuda())) {
+    return;
+  }
+  use_primary_context();
+  CUdeviceptr address = 0;
+  SECTION("plain") {
+    DRIVER(cuMemAlloc, &address, size);
+    check_usable(address);
+    const Share first = device(Memory::cuda()).share(to_pointer(address), size);
+    DRIVER(cuMemFree, address);
+    DRIVER(cuMemAlloc, &address, size);
+    CHECK((device(Memory::cuda()).share(to_pointer(address), size).handle != first.handle));
+    DRIVER(cuMemFree, address);
+  }
+  SECTION("managed") {
+    DRIVER(cuMemAllocManaged, &address, size, CU_MEM_ATTACH_GLOBAL);
+    check_usable(address);
+    CHECK(!can_share(address));
+    DRIVER(cuMemFree, address);
+  }
+  SECTION("pooled") {
+    DRIVER(cuMemAllocAsync, &address, size, nullptr);
+    DRIVER(cuStreamSynchronize, nullptr);
+    check_usable(address);
+    CHECK(!can_share(address));
+    DRIVER(cuMemFreeAsync, address, nullptr);
+  }
+  SECTION("pinned") {
+    void* pinned = nullptr;
+    DRIVER(cuMemAllocHost, &pinned, size);
+    CHECK(locate(pinned, size) == nullptr);
+    DRIVER(cuMemFreeHost, pinned);
+  }
+}
+
+TEST_CASE("CUDA: a virtual range works across its segments, up to the first hole") {
+  if (!is_present(Memory::cuda())) {
+    return;
+  }
+  use_primary_context();
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  CUdeviceptr address = 0;
+  DRIVER(cuMemAddressReserve, &address, 2 * size, 0, 0, 0);
+  for (const std::uint64_t offset : {std::uint64_t{0}, size / 2}) {
+    CUmemGenericAllocationHandle segment = 0;
+    DRIVER(cuMemCreate, &segment, size / 2, &properties, 0);
+    DRIVER(cuMemMap, address + offset, size / 2, 0, segment, 0);
+    DRIVER(cuMemRelease, segment);
+  }
+  const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  DRIVER(cuMemSetAccess, address, size, &access, 1);
+
+  check_usable(address);
+  CHECK(!can_share(address));
+  DRIVER(cuMemUnmap, address, size);
+  DRIVER(cuMemAddressFree, address, 2 * size);
+}
+
+TEST_CASE("CUDA: memory is used in its own context, and the current one stays") {
+  if (!is_present(Memory::cuda())) {
+    return;
+  }
+  for (int round = 0; round < 2; ++round) {
+    CUcontext own = nullptr;
+#if CUDA_VERSION >= 13000
+    DRIVER(cuCtxCreate, &own, nullptr, 0, 0);
+#else
+    DRIVER(cuCtxCreate, &own, 0, 0);
+#endif
+    CUdeviceptr address = 0;
+    DRIVER(cuMemAlloc, &address, size);
+    const auto in_primary = allocate_with(Memory::cuda(), random_bytes(size, 1));
+    CHECK(current_context() == own);
+    CHECK(locate(to_pointer(address), size) != &device(Memory::cuda()));
+
+    DRIVER(cuCtxSetCurrent, nullptr);
+    check_usable(address);
+    copy({to_pointer(address), size}, {in_primary.get(), size});
+    CHECK(holds(to_pointer(address), random_bytes(size, 1)));
+    CHECK(current_context() == nullptr);
+
+    // It outlives its context.
+    const auto stream = locate(to_pointer(address), size)->open_stream();
+    stream->copy({to_pointer(address), to_pointer(address + 1), 1});
+    finish(*stream);
+    stream->copy({to_pointer(address), to_pointer(address + 1), 1});
+    DRIVER(cuCtxDestroy, own);
+  }
+}
+
+TEST_CASE("CUDA: locate takes up the application's driver, and does not start it",
+          "[.cuda-fresh]") {
+  const int on_stack = 0;
+  CHECK(locate(&on_stack, 1) == nullptr);
+  CHECK(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD) == nullptr);
+  if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) {
+    whole_run_skipped = true;
+    return skip("NVIDIA's driver is not installed");
+  }
+  const gpu::Library driver("libcuda.so.1");
+  CHECK(locate(&on_stack, 1) == nullptr);
+  int count = 0;
+  CHECK(driver.require<decltype(cuDeviceGetCount)>("cuDeviceGetCount")(&count) != CUDA_SUCCESS);
+  if (driver.require<decltype(cuInit)>("cuInit")(0) != CUDA_SUCCESS) {
+    whole_run_skipped = true;
+    return skip("NVIDIA's driver finds no GPU");
+  }
+  use_primary_context();
+  CUdeviceptr address = 0;
+  DRIVER(cuMemAlloc, &address, size);
+  check_usable(address);
+  CHECK(locate(to_pointer(address), size) == &device(Memory::cuda()));
+}
+
+}  // namespace yonder::memory::test

@@ -1,0 +1,153 @@
+// Runs the real copy kernel on the CPU, one GPU thread after another.
+#include <hip/hip_runtime_api.h>
+#include <hip/hiprtc.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "standin.hpp"
+
+namespace {
+
+// Only the queue's thread runs kernels.
+dim3 gridDim;
+dim3 blockIdx;
+dim3 threadIdx;
+bool stop_at_barrier = false;
+
+}  // namespace
+
+#undef __device__
+#undef __global__
+#undef __shared__
+#undef __launch_bounds__
+#define __device__
+#define __global__
+#define __shared__ static
+#define __launch_bounds__(threads)
+// The kernel has one barrier, and what precedes it can be repeated. So a block is run twice.
+#define __syncthreads() \
+  if (stop_at_barrier) return
+#define YONDER_EMULATED_GPU
+#include "memory/gpu/copy_kernel.hpp"
+
+struct _hiprtcProgram {
+  std::string source;
+  std::string log;
+};
+
+namespace {
+
+namespace kernel = yonder::memory::gpu::kernel;
+using yonder::memory::sim::Space;
+
+/// The list, with addresses that the CPU can use. Throws where a GPU would fault.
+std::vector<kernel::Piece> translate(std::span<const kernel::Piece> pieces) {
+  standin::space().require_pinned(pieces.data(), pieces.size_bytes());
+  std::vector<kernel::Piece> translated;
+  translated.reserve(pieces.size());
+  for (const kernel::Piece& piece : pieces) {
+    const yonder::memory::Copy copy =
+        standin::space().translate({reinterpret_cast<std::byte*>(piece.to),
+                                    reinterpret_cast<const std::byte*>(piece.from), piece.size},
+                                   Space::HostMemory::pinned);
+    translated.push_back({reinterpret_cast<unsigned char*>(copy.to),
+                          reinterpret_cast<const unsigned char*>(copy.from), copy.size});
+  }
+  return translated;
+}
+
+void run_grid(kernel::Job job, dim3 grid, unsigned block_size) {
+  const std::vector<kernel::Piece> pieces = translate({job.pieces, job.count});
+  job.pieces = pieces.data();
+  gridDim = grid;
+  for (blockIdx.x = 0; blockIdx.x < grid.x; ++blockIdx.x) {
+    for (blockIdx.y = 0; blockIdx.y < grid.y; ++blockIdx.y) {
+      for (const bool first_run : {true, false}) {
+        stop_at_barrier = first_run;
+        for (threadIdx.x = 0; threadIdx.x < block_size; ++threadIdx.x) {
+          kernel::yonder_copy_all(job);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+const char* hiprtcGetErrorString(hiprtcResult result) {
+  return result == HIPRTC_SUCCESS ? "HIPRTC_SUCCESS" : "HIPRTC_ERROR_COMPILATION";
+}
+
+hiprtcResult hiprtcCreateProgram(hiprtcProgram* prog, const char* src, const char* /*name*/,
+                                 int /*numHeaders*/, const char** /*headers*/,
+                                 const char** /*includeNames*/) {
+  *prog = new _hiprtcProgram{src, {}};
+  return HIPRTC_SUCCESS;
+}
+
+hiprtcResult hiprtcDestroyProgram(hiprtcProgram* prog) {
+  delete *prog;
+  return HIPRTC_SUCCESS;
+}
+
+hiprtcResult hiprtcCompileProgram(hiprtcProgram prog, int /*numOptions*/,
+                                  const char** /*options*/) {
+  if (std::getenv("YONDER_STANDIN_NO_COMPILER") != nullptr) {
+    prog->log = "the stand-in was told to have no compiler\n";
+    return HIPRTC_ERROR_COMPILATION;
+  }
+  return HIPRTC_SUCCESS;
+}
+
+hiprtcResult hiprtcGetProgramLogSize(hiprtcProgram prog, size_t* logSizeRet) {
+  *logSizeRet = prog->log.size();
+  return HIPRTC_SUCCESS;
+}
+
+hiprtcResult hiprtcGetProgramLog(hiprtcProgram prog, char* log) {
+  prog->log.copy(log, prog->log.size());
+  return HIPRTC_SUCCESS;
+}
+
+// The "code" is the source, which is enough to see that the right text was embedded.
+hiprtcResult hiprtcGetCodeSize(hiprtcProgram prog, size_t* codeSizeRet) {
+  *codeSizeRet = prog->source.size() + 1;
+  return HIPRTC_SUCCESS;
+}
+
+hiprtcResult hiprtcGetCode(hiprtcProgram prog, char* code) {
+  std::memcpy(code, prog->source.c_str(), prog->source.size() + 1);
+  return HIPRTC_SUCCESS;
+}
+
+hipError_t hipModuleLoadData(hipModule_t* module, const void* image) {
+  *module = static_cast<hipModule_t>(const_cast<void*>(image));
+  return hipSuccess;
+}
+
+hipError_t hipModuleGetFunction(hipFunction_t* function, hipModule_t module, const char* kname) {
+  const std::string_view source = reinterpret_cast<const char*>(module);
+  if (source.find(std::string(kname) + "(Job job)") == std::string_view::npos) {
+    return standin::report(hipErrorNotFound);
+  }
+  *function = reinterpret_cast<hipFunction_t>(module);
+  return hipSuccess;
+}
+
+hipError_t hipModuleLaunchKernel(hipFunction_t f, unsigned int gridDimX, unsigned int gridDimY,
+                                 unsigned int gridDimZ, unsigned int blockDimX,
+                                 unsigned int blockDimY, unsigned int blockDimZ,
+                                 unsigned int /*sharedMemBytes*/, hipStream_t stream,
+                                 void** kernelParams, void** /*extra*/) {
+  if (f == nullptr || gridDimX == 0 || gridDimY == 0 || gridDimZ != 1 ||
+      blockDimX > kernel::block_size || blockDimY != 1 || blockDimZ != 1) {
+    return standin::report(hipErrorInvalidValue);
+  }
+  const kernel::Job job = *static_cast<const kernel::Job*>(kernelParams[0]);
+  return standin::enqueue(stream, [=] { run_grid(job, dim3(gridDimX, gridDimY), blockDimX); });
+}

@@ -1,0 +1,197 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <memory>
+#include <optional>
+
+#include "memory/process.hpp"
+#include "standin.hpp"
+
+namespace {
+
+using standin::report;
+using yonder::memory::address_of;
+using yonder::memory::sim::Segment;
+
+struct Allocation {
+  const Segment* segment;
+  int device;
+  std::uint32_t id;
+};
+
+struct State {
+  yonder::memory::Arena arena{"hip-standin"};
+  yonder::memory::sim::Space space;
+  std::mutex mutex;
+  yonder::memory::ByAddress<Allocation> allocations;
+  std::uint32_t last_id = 0;
+};
+
+struct IpcHandle {
+  pid_t exporter;
+  std::uint8_t size;
+  std::array<std::byte, 59> bytes;
+};
+
+yonder::memory::PerProcess<State> instance;
+
+void* add(std::unique_ptr<Segment> segment) {
+  State& state = instance.get();
+  const Segment& added = state.space.add(std::move(segment));
+  const std::lock_guard lock(state.mutex);
+  state.allocations[address_of(added.faulting.data())] = {&added, standin::current_device(),
+                                                          ++state.last_id};
+  return added.faulting.data();
+}
+
+std::optional<Allocation> find(const void* pointer) {
+  State& state = instance.get();
+  const std::lock_guard lock(state.mutex);
+  const auto* entry = yonder::memory::at_or_before(state.allocations, pointer);
+  if (entry == nullptr ||
+      address_of(pointer) - entry->first >= entry->second.segment->faulting.size()) {
+    return std::nullopt;
+  }
+  return entry->second;
+}
+
+/// The segment that starts exactly there, if it is this process's or another's as `own` says.
+const Segment* segment_starting_at(const void* pointer, bool own) {
+  const std::optional<Allocation> found = find(pointer);
+  const bool matches = found && found->segment->faulting.data() == pointer &&
+                       found->segment->block.has_value() == own;
+  return matches ? found->segment : nullptr;
+}
+
+hipError_t release(const void* pointer, bool own) {
+  const Segment* segment = segment_starting_at(pointer, own);
+  if (segment == nullptr) {
+    return report(hipErrorInvalidValue);
+  }
+  standin::Queue::instance().finish();
+  State& state = instance.get();
+  const std::lock_guard lock(state.mutex);
+  state.allocations.erase(address_of(pointer));
+  state.space.remove(*segment);
+  return hipSuccess;
+}
+
+bool is_pinned(const void* pointer) {
+  try {
+    standin::space().require_pinned(pointer, 1);
+    return true;
+  } catch (const yonder::Error&) {
+    return false;
+  }
+}
+
+template <typename Action>
+hipError_t attempt(hipError_t on_failure, const Action& action) {
+  try {
+    action();
+    return hipSuccess;
+  } catch (const yonder::Error&) {
+    return report(on_failure);
+  }
+}
+
+}  // namespace
+
+yonder::memory::sim::Space& standin::space() { return instance.get().space; }
+
+hipError_t hipMalloc(void** ptr, size_t size) {
+  return attempt(hipErrorOutOfMemory,
+                 [&] { *ptr = add(std::make_unique<Segment>(instance.get().arena, size)); });
+}
+
+hipError_t hipFree(void* ptr) { return release(ptr, true); }
+
+hipError_t hipMemGetInfo(size_t* free, size_t* total) {
+  *free = sysconf(_SC_AVPHYS_PAGES) * yonder::memory::page_size();
+  *total = sysconf(_SC_PHYS_PAGES) * yonder::memory::page_size();
+  return hipSuccess;
+}
+
+hipError_t hipPointerGetAttributes(hipPointerAttribute_t* attributes, const void* ptr) {
+  const std::optional<Allocation> found = find(ptr);
+  if (!found) {
+    return report(hipErrorInvalidValue);
+  }
+  *attributes = {};
+#if HIP_VERSION_MAJOR >= 6
+  attributes->type = hipMemoryTypeDevice;
+#else
+  attributes->memoryType = hipMemoryTypeDevice;
+#endif
+  attributes->device = found->device;
+  attributes->devicePointer = const_cast<void*>(ptr);
+  return hipSuccess;
+}
+
+hipError_t hipPointerGetAttribute(void* data, hipPointer_attribute attribute, hipDeviceptr_t ptr) {
+  const std::optional<Allocation> found = find(ptr);
+  if (!found || attribute != HIP_POINTER_ATTRIBUTE_BUFFER_ID) {
+    return report(hipErrorInvalidValue);
+  }
+  std::memcpy(data, &found->id, sizeof found->id);
+  return hipSuccess;
+}
+
+hipError_t hipMemGetAddressRange(hipDeviceptr_t* pbase, size_t* psize, hipDeviceptr_t dptr) {
+  const std::optional<Allocation> found = find(dptr);
+  if (!found) {
+    return report(hipErrorNotFound);
+  }
+  *pbase = found->segment->faulting.data();
+  *psize = found->segment->faulting.size();
+  return hipSuccess;
+}
+
+hipError_t hipHostRegister(void* hostPtr, size_t sizeBytes, unsigned int /*flags*/) {
+  return attempt(hipErrorHostMemoryAlreadyRegistered,
+                 [&] { standin::space().pin(static_cast<std::byte*>(hostPtr), sizeBytes); });
+}
+
+hipError_t hipHostUnregister(void* hostPtr) {
+  if (!is_pinned(hostPtr)) {
+    return report(hipErrorHostMemoryNotRegistered);
+  }
+  standin::space().unpin(static_cast<std::byte*>(hostPtr));
+  return hipSuccess;
+}
+
+hipError_t hipHostGetDevicePointer(void** devPtr, void* hstPtr, unsigned int /*flags*/) {
+  if (!is_pinned(hstPtr)) {
+    return report(hipErrorInvalidValue);
+  }
+  *devPtr = hstPtr;
+  return hipSuccess;
+}
+
+hipError_t hipIpcGetMemHandle(hipIpcMemHandle_t* handle, void* devPtr) {
+  const Segment* segment = segment_starting_at(devPtr, true);
+  if (segment == nullptr || !segment->block) {
+    return report(hipErrorInvalidValue);
+  }
+  const yonder::base::Bytes bytes = segment->block->handle();
+  IpcHandle packed{getpid(), static_cast<std::uint8_t>(bytes.size()), {}};
+  std::copy(bytes.begin(), bytes.end(), packed.bytes.begin());
+  *handle = std::bit_cast<hipIpcMemHandle_t>(packed);
+  return hipSuccess;
+}
+
+hipError_t hipIpcOpenMemHandle(void** devPtr, hipIpcMemHandle_t handle, unsigned int /*flags*/) {
+  const auto packed = std::bit_cast<IpcHandle>(handle);
+  if (packed.exporter == getpid() || packed.size > packed.bytes.size()) {
+    return report(hipErrorInvalidHandle);
+  }
+  return attempt(hipErrorInvalidHandle, [&] {
+    const yonder::base::ByteView bytes(packed.bytes.data(), packed.size);
+    *devPtr = add(std::make_unique<Segment>(instance.get().arena.open(bytes)));
+  });
+}
+
+hipError_t hipIpcCloseMemHandle(void* devPtr) { return release(devPtr, false); }

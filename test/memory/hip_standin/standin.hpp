@@ -1,0 +1,53 @@
+#pragma once
+
+#include <hip/hip_runtime_api.h>
+#include <hip/hip_version.h>
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <mutex>
+
+#include "memory/sim/space.hpp"
+
+// A stand-in for AMD's runtime library, so that tests run the real HIP back end without a GPU.
+// It has two settings:
+//   YONDER_STANDIN_DEVICES=N       how many GPUs it shows, 1 by default
+//   YONDER_STANDIN_NO_COMPILER=1   hiprtc fails
+namespace standin {
+
+/// Device memory, which faults on the CPU, and pinned memory.
+yonder::memory::sim::Space& space();
+
+int current_device();
+
+/// Keeps a failure for hipGetLastError, as every call of the real runtime does.
+hipError_t report(hipError_t result);
+
+/// Runs every stream's work later, in one order.
+class Queue {
+ public:
+  static Queue& instance();
+
+  /// Returns its place in the order. Work that throws has faulted, which ruins the device for good.
+  std::uint64_t push(std::function<void()> work);
+  hipError_t query(std::uint64_t place);
+  hipError_t wait(std::uint64_t place);
+  void finish();
+
+ private:
+  [[noreturn]] void serve();
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::function<void()>> waiting_;
+  std::uint64_t pushed_ = 0;
+  std::uint64_t finished_ = 0;
+  bool faulted_ = false;
+};
+
+/// Pushes the work. The back end never has a reason to use the default stream for it.
+hipError_t enqueue(hipStream_t stream, std::function<void()> work);
+
+}  // namespace standin
