@@ -4,7 +4,7 @@ project(
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=0.61',
-  default_options: ['cpp_std=c++20', 'warning_level=3', 'buildtype=release'],
+  default_options: ['cpp_std=c++20', 'warning_level=3', 'buildtype=release', 'catch2:tests=false'],
 )
 
 fs = import('fs')

@@ -7,6 +7,7 @@ base_lib = static_library(
     'base/error.cpp',
     'base/event.cpp',
     'base/log.cpp',
+    'base/process.cpp',
     'base/random.cpp',
     'base/signals.cpp',
     'base/socket.cpp',
@@ -22,9 +23,7 @@ base_dep = declare_dependency(
   dependencies: [threads_dep, dl_dep, sodium_dep],
 )
 
-if fs.exists('memory/meson.build')
-  subdir('memory')
-endif
+subdir('memory')
 
 fabric_lib = static_library(
   'yonder-fabric',
@@ -41,4 +40,64 @@ fabric_lib = static_library(
 )
 fabric_dep = declare_dependency(link_with: fabric_lib, dependencies: [base_dep, libfabric_headers_dep])
 
-yonder_dep = declare_dependency(include_directories: public_include, link_with: base_lib)
+# Where libfabric lies outside the loader's path, the run path leads dlopen to it.
+libfabric_folder = libfabric_dep.get_variable(pkgconfig: 'libdir', default_value: '')
+run_path = libfabric_folder.startswith('/usr/lib') ? '' : libfabric_folder
+
+yonder_lib = shared_library(
+  'yonder',
+  files(
+    'api/batch.cpp',
+    'api/buffer.cpp',
+    'api/context.cpp',
+    'api/descriptor.cpp',
+    'api/path.cpp',
+    'api/peer.cpp',
+    'api/region.cpp',
+    'api/transfer.cpp',
+    'peer/acceptor.cpp',
+    'peer/catalog.cpp',
+    'peer/channel.cpp',
+    'peer/dialer.cpp',
+    'peer/directory.cpp',
+    'peer/grants.cpp',
+    'peer/handshake.cpp',
+    'peer/link.cpp',
+    'peer/neighbour.cpp',
+    'peer/node.cpp',
+    'peer/proof.cpp',
+    'peer/remote.cpp',
+    'peer/session.cpp',
+    'peer/settings.cpp',
+    'peer/wire.cpp',
+    'peer/worker.cpp',
+    'transfer/block.cpp',
+    'transfer/callbacks.cpp',
+    'transfer/copier.cpp',
+    'transfer/engine.cpp',
+    'transfer/host_copy.cpp',
+    'transfer/initiator.cpp',
+    'transfer/job.cpp',
+    'transfer/mappings.cpp',
+    'transfer/piece_list.cpp',
+    'transfer/plan.cpp',
+    'transfer/responder.cpp',
+    'transfer/scheduler.cpp',
+    'transfer/slice.cpp',
+    'transfer/slots.cpp',
+    'transfer/start.cpp',
+    'transfer/step.cpp',
+  ),
+  cpp_args: '-DYONDER_VERSION="@0@"'.format(meson.project_version()),
+  dependencies: [base_dep, memory_dep, fabric_dep],
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'yonder.map',
+  link_depends: 'yonder.map',
+  gnu_symbol_visibility: 'inlineshidden',
+  version: meson.project_version(),
+  soversion: 0,
+  build_rpath: run_path,
+  install_rpath: run_path,
+  install: true,
+)
+yonder_dep = declare_dependency(link_with: yonder_lib, include_directories: public_include)
+meson.override_dependency('yonder', yonder_dep)

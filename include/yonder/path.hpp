@@ -20,9 +20,9 @@ enum class Route : std::uint8_t {
 /// "direct", "local", "packed" or "staged".
 YONDER_API std::string_view to_string(Route route) noexcept;
 
-/// How a transfer's bytes went. Where its parts differ, the route listed last in Route is given.
+/// How a transfer's bytes went. Each side names the route that most of them took.
 struct Path {
-  Route route = Route::direct;      ///< The whole transfer.
+  Route route = Route::direct;      ///< Of the two sides, the one listed later in Route.
   Route initiator = Route::direct;  ///< This process's side.
   Route owner = Route::direct;      ///< The region's side.
   std::string provider{};

@@ -16,8 +16,9 @@
 
 namespace yonder {
 
-/// A connection to another Context. Each end can open the other's regions. It closes when this
-/// handle, and every RemoteRegion and running Transfer that came from it, are gone.
+/// A connection to another Context. Each end can open the other's regions. One from
+/// Context::connect closes when this handle, and every RemoteRegion, Batch and running Transfer
+/// that came from it, are gone. One from Context::accept stays open until the other end closes it.
 class YONDER_API Peer {
  public:
   Peer() noexcept = default;

@@ -1,5 +1,6 @@
 #include "base/signals.hpp"
 
+#include <dlfcn.h>
 #include <pthread.h>
 
 #include <system_error>
@@ -12,6 +13,19 @@ namespace {
 std::recursive_mutex& guard_mutex() {
   static std::recursive_mutex mutex;
   return mutex;
+}
+
+/// Another of the application's threads may have set a handler meanwhile, and that must stay.
+bool is_intruder(const struct sigaction& action) {
+  Dl_info place{};
+  if (dladdr(reinterpret_cast<void*>(action.sa_handler), &place) == 0) {
+    return false;
+  }
+  const std::string_view path = place.dli_fname;
+  const std::string_view file = path.substr(path.rfind('/') + 1);
+  return file.starts_with("libfabric") || file.starts_with("libpsm") ||
+         file.starts_with("libinfinipath") || file.starts_with("libucs") ||
+         file.ends_with("-fi.so");
 }
 
 }  // namespace
@@ -33,7 +47,7 @@ SignalGuard::~SignalGuard() {
   for (std::size_t i = 0; i < hooked.size(); ++i) {
     struct sigaction current {};
     sigaction(hooked[i], nullptr, &current);
-    if (current.sa_handler != handlers_[i].sa_handler) {
+    if (current.sa_handler != handlers_[i].sa_handler && is_intruder(current)) {
       sigaction(hooked[i], &handlers_[i], nullptr);
     }
   }

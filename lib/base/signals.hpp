@@ -9,8 +9,8 @@
 
 namespace yonder::base {
 
-/// Undoes the signal handlers that a dependency installs while this lives. Threads that the
-/// dependency starts meanwhile inherit a mask that keeps the application's signals away from them.
+/// Undoes the signal handlers that libfabric and its libraries install while this lives. Threads
+/// that they start meanwhile inherit a mask that keeps the application's signals away from them.
 class SignalGuard {
  public:
   SignalGuard();

@@ -51,22 +51,29 @@ void DomainState::open(const fi_info& chosen) {
 }
 
 void DomainState::open_completion_queue() {
-  fi_cq_attr attributes{};
-  attributes.size = max_operations;
-  attributes.format = FI_CQ_FORMAT_CONTEXT;
-  attributes.wait_obj = FI_WAIT_FD;
-  fid_cq* queue = nullptr;
-  if (fi_cq_open(domain.get(), &attributes, &queue, nullptr) == 0) {
-    completions.reset(queue);
-    if (fi_control(&queue->fid, FI_GETWAIT, &wait_fd) == 0) {
-      return;
+  int status = 0;
+  for (const fi_wait_obj wait : {FI_WAIT_FD, FI_WAIT_NONE}) {
+    // No attribute tells the largest size that the device takes.
+    for (max_operations = 8192; max_operations > 0; max_operations /= 2) {
+      fi_cq_attr attributes{};
+      attributes.size = max_operations;
+      attributes.format = FI_CQ_FORMAT_CONTEXT;
+      attributes.wait_obj = wait;
+      fid_cq* queue = nullptr;
+      status = fi_cq_open(domain.get(), &attributes, &queue, nullptr);
+      if (status == 0) {
+        completions.reset(queue);
+        if (wait == FI_WAIT_NONE || fi_control(&queue->fid, FI_GETWAIT, &wait_fd) == 0) {
+          return;
+        }
+        wait_fd = -1;
+      }
+      if (status != -FI_EINVAL && status != -FI_ENOMEM) {
+        break;
+      }
     }
   }
-  wait_fd = -1;
-  attributes.wait_obj = FI_WAIT_NONE;
-  completions = open_object<fid_cq>("fi_cq_open", [&](fid_cq** out) {
-    return fi_cq_open(domain.get(), &attributes, out, nullptr);
-  });
+  throw call_error("fi_cq_open", status);
 }
 
 base::Bytes DomainState::listen() {

@@ -26,8 +26,7 @@ class Request {
   /// The bytes are in place, at the target too. Called from Domain::poll.
   virtual void on_complete() = 0;
 
- protected:
-  ~Request() = default;
+  virtual ~Request() = default;
 
  private:
   friend struct EndpointState;
@@ -54,8 +53,7 @@ class Endpoint {
     virtual void on_endpoint_usable() = 0;
     virtual void on_endpoint_broken(const Error& error) = 0;
 
-   protected:
-    ~Listener() = default;
+    virtual ~Listener() = default;
   };
 
   Endpoint(Domain& domain, Listener& listener);

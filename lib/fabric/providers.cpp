@@ -101,6 +101,11 @@ std::vector<Provider> discover(const std::string& host, const std::string& filte
 
 }  // namespace
 
+bool runs_on_nic(std::string_view provider) {
+  const auto* const first_in_software = std::find(preference.begin(), preference.end(), "tcp");
+  return std::find(preference.begin(), first_in_software, provider) != first_in_software;
+}
+
 bool Offer::host_only() const { return protocol == FI_PROTO_SHM; }
 
 std::string Offer::conflict_with(const Offer& other, bool same_host) const {

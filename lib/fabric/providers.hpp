@@ -27,6 +27,9 @@ struct Offer {
   [[nodiscard]] std::string conflict_with(const Offer& other, bool same_host) const;
 };
 
+/// Whether the NIC moves the provider's bytes, as opposed to a thread.
+bool runs_on_nic(std::string_view provider);
+
 /// One provider on one NIC.
 struct Provider {
   Offer offer;

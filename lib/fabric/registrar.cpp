@@ -59,6 +59,9 @@ int register_dmabuf([[maybe_unused]] fid_domain* domain, [[maybe_unused]] fi_mr_
 }  // namespace
 
 Registered::~Registered() {
+  if (registrar_->origin_.inherited()) {
+    return;
+  }
   const std::lock_guard lock(registrar_->mutex_);
   registrar_->regions_.erase(this);
   if (region_ != nullptr) {

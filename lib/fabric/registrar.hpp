@@ -10,6 +10,7 @@
 #include <string>
 #include <unordered_set>
 
+#include "base/process.hpp"
 #include "base/reason.hpp"
 #include "memory/device.hpp"
 #include "yonder/descriptor.hpp"
@@ -125,6 +126,7 @@ class Registrar : public std::enable_shared_from_this<Registrar> {
   [[nodiscard]] std::uint64_t pick_key() const;
   [[noreturn]] void refuse(const Range& range, int result) const;
 
+  const base::Origin origin_;
   const std::string provider_;
   const int modes_;
   const bool registers_local_;

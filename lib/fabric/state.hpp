@@ -21,9 +21,6 @@ struct Operation {
 };
 
 struct DomainState {
-  /// Also the completion queue's size, which therefore cannot overrun.
-  static constexpr std::size_t max_operations = 8192;
-
   explicit DomainState(const Provider& chosen);
   ~DomainState();
 
@@ -51,6 +48,8 @@ struct DomainState {
   std::shared_ptr<Registrar> registrar;
   int wait_fd = -1;
 
+  /// Also the completion queue's size, which therefore cannot overrun.
+  std::size_t max_operations = 0;
   std::deque<Operation> operations;
   std::vector<Operation*> free_operations;
   /// Of closed endpoints. The queue may still name them, so they rest until it has run empty.

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "peer/catalog.hpp"
+#include "peer/node.hpp"
+
+namespace yonder {
+
+/// The state of a Region.
+struct Exposed {
+  Exposed(std::shared_ptr<peer::Node> owner, std::shared_ptr<peer::Exposure> region)
+      : node(std::move(owner)), exposure(std::move(region)) {}
+
+  std::shared_ptr<peer::Node> node;
+  std::shared_ptr<peer::Exposure> exposure;
+  std::once_flag closed;
+};
+
+}  // namespace yonder

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "base/error.hpp"
+
+namespace yonder {
+
+/// Opens the public handles, which hold their state untyped so that no internal name is in the ABI.
+struct Internal {
+  template <typename Handle>
+  static Handle make(std::shared_ptr<void> state) {
+    Handle handle;
+    handle.state_ = std::move(state);
+    return handle;
+  }
+
+  /// Null for an empty handle.
+  template <typename State, typename Handle>
+  static State* peek(const Handle& handle) noexcept {
+    return static_cast<State*>(handle.state_.get());
+  }
+
+  template <typename State, typename Handle>
+  static State& get(const Handle& handle) {
+    if (!handle.state_) {
+      base::fail(ErrorCode::invalid_argument,
+                 "the handle is empty: it was moved from or never set");
+    }
+    return *peek<State>(handle);
+  }
+
+  template <typename State, typename Handle>
+  static std::shared_ptr<State> share(const Handle& handle) {
+    return {handle.state_, &get<State>(handle)};
+  }
+};
+
+}  // namespace yonder

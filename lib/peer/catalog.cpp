@@ -1,0 +1,105 @@
+#include "peer/catalog.hpp"
+
+#include "base/error.hpp"
+#include "peer/link.hpp"
+#include "peer/session.hpp"
+
+namespace yonder::peer {
+
+bool Exposure::add_holder(Holder holder) {
+  const std::lock_guard lock(mutex_);
+  if (!closing_) {
+    holders_.push_back(std::move(holder));
+  }
+  return !closing_;
+}
+
+void Exposure::remove_holder(const Session& session, unsigned lane, std::uint64_t handle) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(holders_, [&](const Holder& holder) {
+    return holder.session.get() == &session && holder.lane == lane && holder.handle == handle;
+  });
+  if (closing_ && holders_.empty()) {
+    released_.notify_all();
+  }
+}
+
+void Exposure::close(Duration patience) {
+  const base::Time deadline = base::after(patience);
+  std::unique_lock lock(mutex_);
+  closing_ = true;
+  const auto for_each_holder = [&](auto act) {
+    const std::vector<Holder> holders = holders_;
+    lock.unlock();
+    for (const Holder& holder : holders) {
+      holder.session->with_link(holder.lane, [&](Link& link) { act(link, holder.handle); });
+    }
+    lock.lock();
+  };
+  for_each_holder([](Link& link, std::uint64_t handle) { link.grants().revoke(handle); });
+  if (!released_.wait_until(lock, deadline, [&] { return holders_.empty(); })) {
+    for_each_holder([&](Link& link, std::uint64_t handle) {
+      if (link.grants().holds(handle)) {
+        link.close(base::error(ErrorCode::disconnected, "the reader did not let go of the region ",
+                               base::quote(descriptor.name), " within ", base::in_seconds(patience),
+                               " of its closing"));
+      }
+    });
+  }
+  lock.unlock();
+  registrations.clear();
+  storage_.reset();
+}
+
+void Catalog::add(std::span<const Entry> exposures) {
+  const std::lock_guard lock(mutex_);
+  if (by_id_.size() + exposures.size() > limit::regions) {
+    base::fail(ErrorCode::limit_exceeded, "a context exposes at most ", limit::regions, " regions");
+  }
+  for (std::size_t i = 0; i < exposures.size(); ++i) {
+    const Descriptor& descriptor = exposures[i]->descriptor;
+    if (!descriptor.name.empty() && !by_name_.emplace(descriptor.name, exposures[i]).second) {
+      for (const Entry& added : exposures.first(i)) {
+        erase(*added);
+      }
+      base::fail(ErrorCode::already_exists, "a region named ", base::quote(descriptor.name),
+                 " is already exposed; close it first, or use another name");
+    }
+    by_id_.emplace(descriptor.id, exposures[i]);
+  }
+}
+
+void Catalog::remove(const Exposure& exposure) {
+  const std::lock_guard lock(mutex_);
+  erase(exposure);
+}
+
+void Catalog::erase(const Exposure& exposure) {
+  if (by_id_.erase(exposure.descriptor.id) > 0) {
+    by_name_.erase(exposure.descriptor.name);
+  }
+}
+
+Catalog::Entry Catalog::find(std::string_view name) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = by_name_.find(name);
+  return found == by_name_.end() ? nullptr : found->second;
+}
+
+Catalog::Entry Catalog::find(std::uint64_t id) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = by_id_.find(id);
+  return found == by_id_.end() ? nullptr : found->second;
+}
+
+std::vector<Catalog::Entry> Catalog::after(std::string_view name, std::size_t count) const {
+  const std::lock_guard lock(mutex_);
+  std::vector<Entry> entries;
+  for (auto next = by_name_.upper_bound(name); next != by_name_.end() && entries.size() < count;
+       ++next) {
+    entries.push_back(next->second);
+  }
+  return entries;
+}
+
+}  // namespace yonder::peer

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "base/clock.hpp"
+#include "fabric/registrations.hpp"
+#include "yonder/descriptor.hpp"
+
+namespace yonder::peer {
+
+class Session;
+
+/// A region on the owner's side.
+class Exposure {
+ public:
+  /// One opening of the region, on one lane of a peer.
+  struct Holder {
+    std::shared_ptr<Session> session;
+    unsigned lane = 0;
+    std::uint64_t handle = 0;
+  };
+
+  /// `storage`, if any, keeps a Buffer's memory alive.
+  Exposure(Descriptor description, const fabric::Range& range, std::shared_ptr<void> storage)
+      : descriptor(std::move(description)),
+        registrations(range, fabric::Use::remote(descriptor.access)),
+        storage_(std::move(storage)) {}
+
+  [[nodiscard]] const fabric::Range& range() const { return registrations.range(); }
+  /// Whether it is worth asking the memory's allocator to share it.
+  [[nodiscard]] bool may_be_shared() const { return range().device != nullptr || storage_; }
+
+  /// Returns false once closing has begun.
+  bool add_holder(Holder holder);
+  void remove_holder(const Session& session, unsigned lane, std::uint64_t handle);
+
+  /// Revokes it from all holders, and cuts off those that are still there at the deadline.
+  void close(Duration patience);
+
+  /// Does not change once the region is in a Catalog.
+  Descriptor descriptor;
+  fabric::Registrations registrations;
+
+ private:
+  std::shared_ptr<void> storage_;
+  std::mutex mutex_;
+  std::condition_variable released_;
+  std::vector<Holder> holders_;
+  bool closing_ = false;
+};
+
+/// The regions that a context exposes. Thread-safe.
+class Catalog {
+ public:
+  using Entry = std::shared_ptr<Exposure>;
+
+  /// Adds all, or throws and adds none.
+  void add(std::span<const Entry> exposures);
+  void remove(const Exposure& exposure);
+
+  /// Null if there is none.
+  [[nodiscard]] Entry find(std::string_view name) const;
+  [[nodiscard]] Entry find(std::uint64_t id) const;
+  /// The first `count` named regions that sort after `name`.
+  [[nodiscard]] std::vector<Entry> after(std::string_view name, std::size_t count) const;
+
+ private:
+  void erase(const Exposure& exposure);
+
+  mutable std::mutex mutex_;
+  std::unordered_map<std::uint64_t, Entry> by_id_;
+  std::map<std::string_view, Entry> by_name_;
+};
+
+}  // namespace yonder::peer

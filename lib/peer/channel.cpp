@@ -1,0 +1,133 @@
+#include "peer/channel.hpp"
+
+#include <linux/sockios.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include <system_error>
+
+namespace yonder::peer {
+namespace {
+
+constexpr std::size_t header_size = sizeof(std::uint32_t) + sizeof(Message);
+constexpr std::size_t first_buffer_size = 4096;
+constexpr std::size_t resting_buffer_size = std::size_t{512} << 10;
+
+[[noreturn]] void fail_with_errno() {
+  base::fail(ErrorCode::disconnected, std::generic_category().message(errno));
+}
+
+}  // namespace
+
+base::Writer Channel::begin(Message type) {
+  finish_message();
+  if (out_.size() - sent_ > limit::unsent_bytes) {
+    base::fail(ErrorCode::limit_exceeded, "the peer asks for more than it reads");
+  }
+  open_header_ = out_.size();
+  base::Writer out(out_);
+  out.count(0).put(type);
+  return out;
+}
+
+void Channel::finish_message() {
+  if (open_header_) {
+    const auto size = static_cast<std::uint32_t>(out_.size() - *open_header_ - header_size);
+    std::memcpy(&out_[*open_header_], &size, sizeof size);
+    open_header_.reset();
+  }
+}
+
+bool Channel::flush() {
+  finish_message();
+  if (has_unsent()) {
+    const ssize_t count = send(socket_.get(), &out_[sent_], out_.size() - sent_, MSG_NOSIGNAL);
+    if (count < 0 && errno != EAGAIN && errno != EINTR) {
+      fail_with_errno();
+    }
+    sent_ += static_cast<std::size_t>(std::max<ssize_t>(count, 0));
+  }
+  if (sent_ >= out_.size() / 2) {
+    out_.erase(out_.begin(), out_.begin() + static_cast<std::ptrdiff_t>(sent_));
+    sent_ = 0;
+  }
+  return !has_unsent();
+}
+
+void Channel::fill() {
+  // Growing only when full bounds the buffer by what the peer has really sent.
+  const bool was_full = received_ == in_.size();
+  if (parsed_ > 0) {
+    std::memmove(in_.data(), in_.data() + parsed_, received_ - parsed_);
+    received_ -= parsed_;
+    parsed_ = 0;
+  }
+  if (received_ == in_.size() || (was_full && in_.size() < resting_buffer_size)) {
+    in_.resize(std::max(first_buffer_size, in_.size() * 4));
+  }
+  const ssize_t count = recv(socket_.get(), &in_[received_], in_.size() - received_, 0);
+  if (count == 0) {
+    base::fail(ErrorCode::disconnected, "the peer closed the connection or died");
+  }
+  if (count < 0 && errno != EAGAIN && errno != EINTR) {
+    fail_with_errno();
+  }
+  received_ += static_cast<std::size_t>(std::max<ssize_t>(count, 0));
+}
+
+std::optional<Channel::Incoming> Channel::next() {
+  if (received_ - parsed_ < header_size) {
+    return std::nullopt;
+  }
+  base::Reader in(base::ByteView(in_).subspan(parsed_, received_ - parsed_));
+  const std::size_t size = in.get<std::uint32_t>();
+  const auto type = in.get<Message>();
+  if (size > max_size_) {
+    base::fail(ErrorCode::incompatible_peer,
+               "the other side does not speak Yonder's protocol; check the port");
+  }
+  if (in.rest().size() < size) {
+    return std::nullopt;
+  }
+  parsed_ += header_size + size;
+  return Incoming{type, in.raw(size)};
+}
+
+bool Channel::peer_has_left() const {
+  pollfd wanted{socket_.get(), POLLRDHUP, 0};
+  return poll(&wanted, 1, 0) > 0;
+}
+
+void Channel::shrink() {
+  if (parsed_ == received_ && in_.size() > 2 * resting_buffer_size) {
+    in_ = base::Bytes();
+    parsed_ = received_ = 0;
+  }
+  if (out_.empty() && out_.capacity() > 2 * resting_buffer_size) {
+    out_ = base::Bytes();
+  }
+}
+
+void Channel::close(const Error& why) noexcept {
+  if (!socket_) {
+    return;
+  }
+  try {
+    base::Writer out = begin(Message::goodbye);
+    put_error(out, why);
+    flush();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the peer then sees just the close
+  }
+  int stuck = 0;
+  if (ioctl(socket_.get(), SIOCOUTQNSD, &stuck) == 0 && stuck > 0) {
+    // An orderly close would wait behind those bytes, so a stalled peer would not see it.
+    const sockaddr nowhere{AF_UNSPEC, {}};
+    (void)connect(socket_.get(), &nowhere, sizeof nowhere);
+  }
+  // Closing alone is not enough while a forked child holds the descriptor.
+  shutdown(socket_.get(), SHUT_RDWR);
+  socket_.reset();
+}
+
+}  // namespace yonder::peer

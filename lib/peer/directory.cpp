@@ -1,0 +1,137 @@
+#include "peer/directory.hpp"
+
+#include "base/error.hpp"
+#include "peer/link.hpp"
+#include "peer/session.hpp"
+
+namespace yonder::peer {
+
+std::uint64_t Directory::remember(std::shared_ptr<Call> call) {
+  const std::uint64_t number = link_.session().next_number();
+  calls_.emplace(number, call ? std::move(call) : std::make_shared<Call>());
+  return number;
+}
+
+std::shared_ptr<Call> Directory::take_call(std::uint64_t number) {
+  const auto found = calls_.find(number);
+  if (found == calls_.end()) {
+    base::fail(ErrorCode::incompatible_peer, "the peer answered a question that was not asked");
+  }
+  return found->second;
+}
+
+void Directory::open(std::span<const std::shared_ptr<Remote>> remotes, std::shared_ptr<Call> call) {
+  base::Writer out = link_.send(Message::open);
+  out.put(remember(std::move(call))).count(remotes.size());
+  for (const auto& remote : remotes) {
+    const Descriptor& wanted = remote->descriptor;
+    out.put(remote->handle).put(wanted.owner).put(wanted.id).text(wanted.name);
+    attachments_[remote->handle].remote = remote;
+    remote->attached_lanes |= 1U << link_.lane();
+  }
+}
+
+void Directory::list_after(std::string_view name, std::shared_ptr<Call> call) {
+  link_.send(Message::list).put(remember(std::move(call))).text(name);
+}
+
+void Directory::detach(std::uint64_t handle) {
+  if (attachments_.erase(handle) > 0) {
+    link_.send(Message::detach).put(handle);
+  }
+}
+
+void Directory::on_listed(base::Reader& in) {
+  const auto number = in.get<std::uint64_t>();
+  const std::shared_ptr<Call> call = take_call(number);
+  for (std::size_t left = in.count(1); left > 0; --left) {
+    call->listed.push_back(get_descriptor(in));
+  }
+  calls_.erase(number);
+  call->answered.set();
+}
+
+void Directory::on_opened(base::Reader& in) {
+  const auto number = in.get<std::uint64_t>();
+  const std::shared_ptr<Call> call = take_call(number);
+  for (std::size_t left = in.count(1); left > 0; --left) {
+    const auto found = attachments_.find(in.get<std::uint64_t>());
+    Attachment given_up;
+    Attachment& attachment = found == attachments_.end() ? given_up : found->second;
+    in.require(!attachment.answered, "it opens a region twice");
+    attachment.answered = true;
+    const std::shared_ptr<Remote> remote = attachment.remote.lock();
+    if (in.flag()) {
+      read_grant(in, attachment, link_.lane() == 0 ? remote.get() : nullptr);
+      continue;
+    }
+    const Error refusal = get_error(in);
+    if (!call->error) {
+      call->error = refusal;
+    }
+    if (remote) {
+      remote->revoked = true;
+    }
+  }
+  calls_.erase(number);
+  call->answered.set();
+}
+
+void Directory::read_grant(base::Reader& in, Attachment& attachment, Remote* remote) {
+  Descriptor descriptor = get_descriptor(in);
+  attachment.staged_because = get_reason(in, "at the owner, ");
+  attachment.needs_flush = in.flag();
+  if (!descriptor.keys.empty()) {
+    attachment.key = link_.registrar().import(descriptor.keys.front());
+  }
+  if (in.flag()) {
+    const auto address = in.get<std::uint64_t>();
+    memory::Share share = get_share(in);
+    base::Reason obstacle = get_reason(in, "at the owner, ");
+    if (remote != nullptr) {
+      remote->address = address;
+      remote->share = std::move(share);
+      remote->share_obstacle = std::move(obstacle);
+    }
+  }
+  if (remote != nullptr) {
+    remote->descriptor = std::move(descriptor);
+  }
+}
+
+void Directory::on_revoke(base::Reader& in) {
+  const auto handle = in.get<std::uint64_t>();
+  if (const Attachment* attachment = find(handle)) {
+    in.require(revocations_.size() < attachments_.size() + limit::open_regions_per_peer,
+               "it revokes more than was open");
+    if (const std::shared_ptr<Remote> remote = attachment->remote.lock()) {
+      remote->revoked = true;
+    }
+    revocations_.push_back({handle, link_.traffic().steps_started()});
+  }
+}
+
+void Directory::advance() {
+  while (!revocations_.empty() &&
+         link_.traffic().has_finished_first(revocations_.front().steps_started)) {
+    const std::uint64_t handle = revocations_.front().handle;
+    const Attachment* attachment = link_.lane() == 0 ? find(handle) : nullptr;
+    if (const auto remote = attachment != nullptr ? attachment->remote.lock() : nullptr) {
+      remote->unmap_device_memory();
+    }
+    detach(handle);
+    revocations_.pop_front();
+  }
+}
+
+void Directory::clear(const Error& why) noexcept {
+  for (const auto& [number, call] : calls_) {
+    call->error = why;
+    call->answered.set();
+  }
+  calls_.clear();
+  attachments_.clear();
+  revocations_.clear();
+}
+
+}  // namespace yonder::peer

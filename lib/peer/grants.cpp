@@ -1,0 +1,147 @@
+#include "peer/grants.hpp"
+
+#include "base/error.hpp"
+#include "peer/link.hpp"
+#include "peer/node.hpp"
+#include "peer/session.hpp"
+
+namespace yonder::peer {
+namespace {
+
+void put_local_source(base::Writer& out, const Exposure& exposure) {
+  const fabric::Range& range = exposure.range();
+  memory::Share share;
+  base::Reason obstacle;
+  if (exposure.may_be_shared() && range.size > 0) {
+    try {
+      share = memory::allocator(exposure.descriptor.memory).share(range.data, range.size);
+    } catch (const Error& failure) {
+      obstacle = base::reason(failure.what());
+    }
+  }
+  out.put(std::uint64_t{reinterpret_cast<std::uintptr_t>(range.data)});
+  put_share(out, share);
+  put_reason(out, obstacle);
+}
+
+}  // namespace
+
+fabric::Registrations::Outcome Grants::registration(Exposure& exposure) {
+  // libfabric registers no empty range, and no operation could touch one.
+  return exposure.range().size == 0 ? fabric::Registrations::Outcome()
+                                    : exposure.registrations.with(link_.registrar());
+}
+
+void Grants::on_list(base::Reader& in) {
+  const auto call = in.get<std::uint64_t>();
+  const auto entries = link_.node().catalog().after(in.text(), limit::regions_per_message);
+  base::Writer out = link_.send(Message::listed);
+  out.put(call).count(entries.size());
+  for (const auto& exposure : entries) {
+    // Held meanwhile, so that closing cannot slip between the look-up and the registration.
+    const bool open = exposure->add_holder({link_.session_pointer(), link_.lane(), 0});
+    const fabric::Registered* region = open ? registration(*exposure).region : nullptr;
+    put_descriptor(out, exposure->descriptor, region != nullptr ? &region->key() : nullptr);
+    exposure->remove_holder(link_.session(), link_.lane(), 0);
+  }
+}
+
+void Grants::on_open(base::Reader& in) {
+  const auto call = in.get<std::uint64_t>();
+  const std::size_t count = in.count(sizeof(std::uint64_t));
+  in.require(count <= limit::regions_per_message, "it opens too many regions at once");
+  base::Writer out = link_.send(Message::opened);
+  out.put(call).count(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    const auto handle = in.get<std::uint64_t>();
+    const auto owner = in.get<std::uint64_t>();
+    const auto id = in.get<std::uint64_t>();
+    const std::string_view name = in.text();
+    in.require(handle != 0 && !holds(handle) && name.size() <= limit::name_bytes,
+               "it has a bad handle or name");
+    out.put(handle);
+    std::shared_ptr<Exposure> exposure;
+    try {
+      exposure = grant(handle, name, owner, id);
+    } catch (const Error& refusal) {
+      put_error(out.flag(false), refusal);
+      continue;
+    }
+    describe(out.flag(true), *exposure);
+  }
+}
+
+std::shared_ptr<Exposure> Grants::grant(std::uint64_t handle, std::string_view name,
+                                        std::uint64_t owner, std::uint64_t id) {
+  if (open_.size() >= limit::open_regions_per_peer) {
+    base::fail(ErrorCode::limit_exceeded, "a peer keeps at most ", limit::open_regions_per_peer,
+               " regions open");
+  }
+  const bool by_name = id == 0;
+  if (!by_name && owner != link_.node().identity()) {
+    base::fail(ErrorCode::region_closed, "the descriptor of ", base::quote(name),
+               " comes from another owner, or from before this one restarted; get a new one");
+  }
+  const Catalog& catalog = link_.node().catalog();
+  std::shared_ptr<Exposure> exposure = by_name ? catalog.find(name) : catalog.find(id);
+  if (exposure && exposure->add_holder({link_.session_pointer(), link_.lane(), handle})) {
+    open_.emplace(handle, exposure);
+    return exposure;
+  }
+  if (by_name) {
+    base::fail(ErrorCode::not_found, "the owner exposes no region named ", base::quote(name),
+               "; 'yonder ls' and Peer::list show the names");
+  }
+  base::fail(ErrorCode::region_closed, "the owner has closed the region ", base::quote(name));
+}
+
+void Grants::describe(base::Writer& out, Exposure& exposure) {
+  const fabric::Registrations::Outcome outcome = registration(exposure);
+  put_descriptor(out, exposure.descriptor,
+                 outcome.region != nullptr ? &outcome.region->key() : nullptr);
+  put_reason(out, outcome.reason);
+  memory::Device* device = exposure.range().device;
+  out.flag(outcome.region != nullptr && device != nullptr && device->needs_rdma_flush());
+  const bool local = link_.lane() == 0 && link_.session().neighbour() != nullptr;
+  out.flag(local);
+  if (local) {
+    put_local_source(out, exposure);
+  }
+}
+
+void Grants::on_detach(base::Reader& in) {
+  const auto found = open_.find(in.get<std::uint64_t>());
+  if (found != open_.end()) {
+    link_.traffic().finish_copies();
+    found->second->remove_holder(link_.session(), link_.lane(), found->first);
+    open_.erase(found);
+  }
+}
+
+const Exposure& Grants::require(std::uint64_t handle, Access wanted) const {
+  const auto found = open_.find(handle);
+  if (found == open_.end()) {
+    base::fail(ErrorCode::region_closed, "the owner has closed the region");
+  }
+  const Descriptor& descriptor = found->second->descriptor;
+  if (!allows(descriptor.access, wanted)) {
+    base::fail(ErrorCode::access_denied, "the region ", base::quote(descriptor.name),
+               " does not grant ", to_string(wanted), " access");
+  }
+  return *found->second;
+}
+
+void Grants::revoke(std::uint64_t handle) {
+  if (holds(handle)) {
+    link_.send(Message::revoke).put(handle);
+  }
+}
+
+void Grants::clear() noexcept {
+  for (const auto& [handle, exposure] : open_) {
+    exposure->remove_holder(link_.session(), link_.lane(), handle);
+  }
+  open_.clear();
+}
+
+}  // namespace yonder::peer

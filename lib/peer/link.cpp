@@ -1,0 +1,241 @@
+#include "peer/link.hpp"
+
+#include "base/error.hpp"
+#include "peer/node.hpp"
+#include "peer/session.hpp"
+
+namespace yonder::peer {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A provider without a wait descriptor cannot wake its target, so the initiator rings this often
+/// while it has operations under way, and the target polls for somewhat longer after each ring.
+constexpr Duration doorbell_interval = 500us;
+constexpr Duration awake_after_doorbell = 2ms;
+
+}  // namespace
+
+Link::Link(Worker& worker, std::shared_ptr<Session> session, Channel channel,
+           fabric::Domain& domain)
+    : worker_(worker),
+      session_(std::move(session)),
+      channel_(std::move(channel)),
+      domain_(domain),
+      setup_deadline_(base::after(node().settings().timeout)),
+      last_heard_(base::Clock::now()),
+      last_answer_(last_heard_) {
+  channel_.trust();
+  endpoint_.emplace(domain, static_cast<Listener&>(*this));
+}
+
+Link::~Link() = default;
+
+Link& Link::start(std::unique_ptr<Link> link) {
+  Worker& worker = link->worker_;
+  if (link->session_->link(worker.index()) != nullptr) {
+    base::fail(ErrorCode::incompatible_peer, "the peer opened a lane twice");
+  }
+  const base::Fd& socket = link->channel_.socket();
+  Link& started = worker.adopt(std::move(link), socket);
+  started.session_->set_link(worker.index(), &started);
+  return started;
+}
+
+Node& Link::node() const { return session_->node(); }
+
+base::Writer Link::send(Message type) {
+  worker_.activate(*this);
+  if (type >= Message::list) {
+    worker_.expect_messages();
+  }
+  return channel_.begin(type);
+}
+
+void Link::post(fabric::Request& request) {
+  if (peer_needs_doorbell_) {
+    ring_doorbell();
+  }
+  endpoint_->post(request);
+}
+
+void Link::ring_doorbell() {
+  if (worker_.now() >= next_doorbell_ && !channel_.has_unsent()) {
+    next_doorbell_ = worker_.now() + doorbell_interval;
+    send(Message::doorbell);
+  }
+}
+
+void Link::on_endpoint_up() {
+  base::Writer out = send(Message::ready);
+  out.blob(endpoint_->introduction()).flag(domain_.wait_fd() < 0);
+  if (lane() == 0) {
+    session_->put_local_verdict(out);
+  }
+}
+
+void Link::on_endpoint_usable() {
+  usable_ = true;
+  worker_.activate(*this);
+}
+
+void Link::on_endpoint_broken(const Error& error) {
+  fabric_failure_ = error;
+  worker_.activate(*this);
+}
+
+bool Link::on_readable() {
+  channel_.fill();
+  last_heard_ = worker_.now();
+  pinged_.reset();
+  return take_messages();
+}
+
+bool Link::take_messages() {
+  bool worked = false;
+  // Requests can overtake the event that makes this side ready. They wait in the channel.
+  while (ready() || !met_) {
+    const std::optional<Channel::Incoming> message = channel_.next();
+    if (!message) {
+      break;
+    }
+    base::Reader in(message->body);
+    dispatch(message->type, in);
+    if (message->type >= Message::list) {
+      worked = true;
+      last_answer_ = worker_.now();
+      worker_.expect_messages();
+    }
+  }
+  return worked;
+}
+
+void Link::dispatch(Message type, base::Reader& in) {
+  if (type == Message::goodbye) {
+    const Error why = get_error(in);
+    base::fail(ready() ? ErrorCode::disconnected : why.code(), "the peer says: ", why.what());
+  }
+  in.require(ready() != (type == Message::ready), "it comes out of turn");
+  switch (type) {
+    case Message::ready: {
+      const base::ByteView introduction = in.blob();
+      peer_needs_doorbell_ = in.flag();
+      if (lane() == 0) {
+        session_->take_local_verdict(in);
+      }
+      met_ = true;
+      return endpoint_->meet(introduction);
+    }
+    case Message::ping:
+      send(Message::pong);
+      return;
+    case Message::pong:
+      return;
+    case Message::doorbell:
+      return worker_.stay_awake(awake_after_doorbell);
+    case Message::want_lanes:
+      return session_->open_lanes();
+    case Message::list:
+      return grants_.on_list(in);
+    case Message::open:
+      return grants_.on_open(in);
+    case Message::detach:
+      return grants_.on_detach(in);
+    case Message::listed:
+      return directory_.on_listed(in);
+    case Message::opened:
+      return directory_.on_opened(in);
+    case Message::revoke:
+      return directory_.on_revoke(in);
+    default:
+      return traffic_->on_message(type, in);
+  }
+}
+
+Activity Link::advance() {
+  if (session_->closed()) {
+    close(session_->error());
+    return {};
+  }
+  if (fabric_failure_) {
+    if (ready()) {
+      on_readable();  // A goodbye says more than a failed operation does.
+    }
+    throw Error(*fabric_failure_);
+  }
+  Activity activity;
+  if (!ready()) {
+    activity.worked = take_messages();
+    if (usable_) {
+      traffic_ = session_->traffic().add_link(*this);
+      session_->on_link_ready(*this);
+      take_messages();
+      activity.worked = true;
+    }
+  }
+  if (ready()) {
+    activity |= traffic_->advance();
+    directory_.advance();
+  }
+  if (peer_needs_doorbell_ && endpoint_->busy()) {
+    ring_doorbell();
+    activity.unfinished = true;
+  }
+  const bool flushed = !channel_.has_unsent() || channel_.flush();
+  worker_.watch(*this, true, !flushed);
+  return activity;
+}
+
+base::Time Link::on_tick(base::Time now) {
+  if (!ready()) {
+    if (now >= setup_deadline_) {
+      base::fail(ErrorCode::timed_out, provider().name, " did not connect within ",
+                 base::in_seconds(node().settings().timeout),
+                 "; check that no firewall blocks its ports");
+    }
+    return setup_deadline_;
+  }
+  channel_.shrink();
+  const base::Time next = traffic_->on_tick(now);
+  return lane() == 0 ? std::min(next, check_liveness(now)) : next;
+}
+
+// The clock starts with our own question, so that a pause of this process is not blamed on the
+// peer.
+base::Time Link::check_liveness(base::Time now) {
+  const Duration timeout = node().settings().peer_timeout;
+  const Duration quarter = timeout / 4;
+  if (pinged_ && now - *pinged_ >= timeout - quarter) {
+    base::fail(ErrorCode::disconnected, "no sign of life for ", base::in_seconds(timeout),
+               "; the peer is frozen or the network is down (see the option peer_timeout)");
+  }
+  if (!pinged_ && now - last_heard_ >= quarter) {
+    pinged_ = now;
+    send(Message::ping);
+  }
+  return base::after(now, quarter / 2);
+}
+
+void Link::close(const Error& why) noexcept {
+  if (!endpoint_) {
+    return;
+  }
+  if (ready() || lane() == 0) {
+    session_->close(why);
+  } else if (!session_->closed()) {
+    session_->on_lane_failed(lane(), why);
+  }
+  session_->set_link(lane(), nullptr);
+  worker_.retire(*this);
+  // In this order: the peer learns first, then bytes stop, and only then is memory handed back.
+  channel_.close(session_->closed() ? session_->cause() : why);
+  endpoint_.reset();
+  const Error error = session_->closed() ? session_->error() : why;
+  if (traffic_) {
+    traffic_->stop(error);
+  }
+  directory_.clear(error);
+  grants_.clear();
+}
+
+}  // namespace yonder::peer

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "fabric/endpoint.hpp"
+#include "peer/channel.hpp"
+#include "peer/directory.hpp"
+#include "peer/grants.hpp"
+#include "peer/traffic.hpp"
+#include "peer/worker.hpp"
+
+namespace yonder::peer {
+
+class Node;
+
+/// One lane to a peer that has passed the handshake: a control connection and a fabric endpoint.
+class Link final : public Task, private fabric::Endpoint::Listener {
+ public:
+  Link(Worker& worker, std::shared_ptr<Session> session, Channel channel, fabric::Domain& domain);
+  ~Link() override;
+
+  /// Puts a new link to work.
+  static Link& start(std::unique_ptr<Link> link);
+
+  [[nodiscard]] Worker& worker() const { return worker_; }
+  [[nodiscard]] unsigned lane() const { return worker_.index(); }
+  [[nodiscard]] Session& session() const { return *session_; }
+  [[nodiscard]] const std::shared_ptr<Session>& session_pointer() const { return session_; }
+  [[nodiscard]] Node& node() const;
+  [[nodiscard]] bool ready() const { return traffic_ != nullptr; }
+  [[nodiscard]] const fabric::Offer& provider() const { return domain_.provider().offer; }
+  [[nodiscard]] fabric::Endpoint& endpoint() { return *endpoint_; }
+  [[nodiscard]] fabric::Registrar& registrar() const { return *endpoint_->registrar(); }
+  [[nodiscard]] Channel& channel() { return channel_; }
+  [[nodiscard]] Grants& grants() { return grants_; }
+  [[nodiscard]] Directory& directory() { return directory_; }
+  [[nodiscard]] LinkTraffic& traffic() { return *traffic_; }
+  /// When the peer last sent a message that was no heartbeat.
+  [[nodiscard]] base::Time last_answer() const { return last_answer_; }
+
+  /// Queues a message, which leaves when the link next advances.
+  base::Writer send(Message type);
+  void post(fabric::Request& request);
+
+  bool on_readable() override;
+  Activity advance() override;
+  base::Time on_tick(base::Time now) override;
+  /// Ends the whole session, unless this is an extra lane that never got ready.
+  void close(const Error& why) noexcept override;
+
+ private:
+  void on_endpoint_up() override;
+  void on_endpoint_usable() override;
+  void on_endpoint_broken(const Error& error) override;
+
+  /// Returns whether there was work among them.
+  bool take_messages();
+  void dispatch(Message type, base::Reader& in);
+  void ring_doorbell();
+  base::Time check_liveness(base::Time now);
+
+  Worker& worker_;
+  const std::shared_ptr<Session> session_;
+  Channel channel_;
+  fabric::Domain& domain_;
+  std::optional<fabric::Endpoint> endpoint_;
+  Grants grants_{*this};
+  Directory directory_{*this};
+  std::unique_ptr<LinkTraffic> traffic_;
+
+  const base::Time setup_deadline_;
+  bool met_ = false;
+  bool usable_ = false;
+  std::optional<Error> fabric_failure_;
+
+  bool peer_needs_doorbell_ = false;
+  base::Time next_doorbell_{};
+  base::Time last_heard_;
+  base::Time last_answer_;
+  std::optional<base::Time> pinged_;
+};
+
+}  // namespace yonder::peer

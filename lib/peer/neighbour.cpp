@@ -1,0 +1,97 @@
+#include "peer/neighbour.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <fstream>
+#include <system_error>
+
+#include "base/error.hpp"
+#include "base/random.hpp"
+
+namespace yonder::peer {
+namespace {
+
+using Word = std::atomic<std::uint32_t>;
+
+std::shared_ptr<Word> map_word(const base::Fd& fd, int protection) {
+  void* page = mmap(nullptr, sizeof(Word), protection, MAP_SHARED, fd.get(), 0);
+  if (page == MAP_FAILED) {
+    throw base::system_error("map a shared page");
+  }
+  return {static_cast<Word*>(page), [](Word* word) { munmap(word, sizeof(Word)); }};
+}
+
+bool is_memfd_named(const std::string& path, const std::string& name) {
+  std::array<char, 256> target{};
+  return readlink(path.c_str(), target.data(), target.size() - 1) > 0 &&
+         target.data() == base::concat("/memfd:", name, " (deleted)");
+}
+
+}  // namespace
+
+const std::string& host_identity() {
+  static const std::string identity = [] {
+    std::string text;
+    std::ifstream("/proc/sys/kernel/random/boot_id") >> text;
+    return text.empty() ? base::concat(base::random_id()) : text;
+  }();
+  return identity;
+}
+
+Beacon::Beacon(const std::string& name)
+    : fd_(memfd_create(name.c_str(), MFD_CLOEXEC | MFD_ALLOW_SEALING)) {
+  if (!fd_ || ftruncate(fd_.get(), sizeof(Word)) != 0 ||
+      fcntl(fd_.get(), F_ADD_SEALS, F_SEAL_SHRINK) != 0) {
+    throw base::system_error("create a shared page");
+  }
+  word_ = map_word(fd_, PROT_READ | PROT_WRITE);
+}
+
+BeaconAddress Beacon::address() const {
+  return {static_cast<std::uint32_t>(getpid()), static_cast<std::uint32_t>(fd_.get()),
+          reinterpret_cast<std::uintptr_t>(word_.get())};
+}
+
+Neighbour::Neighbour(const BeaconAddress& address, const std::string& name)
+    : pid_(static_cast<pid_t>(address.pid)) {
+  const std::string path = base::concat("/proc/", address.pid, "/fd/", address.fd);
+  // The name is checked before opening, because opening a device can have effects.
+  const base::Fd fd(is_memfd_named(path, name)
+                        ? open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
+                        : -1);
+  struct stat status {};
+  if (!fd || fstat(fd.get(), &status) != 0 || status.st_uid != geteuid() ||
+      !is_memfd_named(base::concat("/proc/self/fd/", fd.get()), name) ||
+      (fcntl(fd.get(), F_GET_SEALS) & F_SEAL_SHRINK) == 0 ||
+      status.st_size < static_cast<off_t>(sizeof(Word))) {
+    base::fail(ErrorCode::access_denied,
+               "the peer's process is out of reach: it runs as another user, in another PID "
+               "namespace, or behind a proxy");
+  }
+  word_ = map_word(fd, PROT_READ);
+
+  std::uint32_t probe = 0;
+  const iovec to{&probe, sizeof probe};
+  const iovec from{reinterpret_cast<void*>(address.pointer), sizeof probe};  // NOLINT(*-to-ptr)
+  if (const int number = read({&to, 1}, {&from, 1}, sizeof probe); number != 0) {
+    read_obstacle_ = base::reason("cross-process copy is forbidden (process_vm_readv: ",
+                                  std::generic_category().message(number),
+                                  "); use Context::allocate, or allow ptrace between the two");
+  }
+}
+
+bool Neighbour::is_this_process() const { return pid_ == getpid(); }
+
+int Neighbour::read(std::span<const iovec> to, std::span<const iovec> from,
+                    std::uint64_t total) const {
+  const ssize_t count = process_vm_readv(pid_, to.data(), to.size(), from.data(), from.size(), 0);
+  if (count < 0) {
+    return errno;
+  }
+  return static_cast<std::uint64_t>(count) == total ? 0 : EFAULT;
+}
+
+}  // namespace yonder::peer

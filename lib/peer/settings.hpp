@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/log.hpp"
+#include "yonder/options.hpp"
+
+namespace yonder::peer {
+
+/// ContextOptions, checked, with the environment and the defaults filled in.
+struct Settings {
+  explicit Settings(const ContextOptions& options);
+
+  /// The NIC that a lane uses. Empty for the control connection's interface.
+  [[nodiscard]] std::string nic(unsigned lane) const {
+    return nics.empty() ? "" : nics[lane % nics.size()];
+  }
+
+  std::vector<std::string> nics;
+  std::string token;
+  bool insecure;
+  std::optional<bool> local;
+  unsigned lanes;
+  bool lanes_chosen;  ///< By the user, so they apply to every provider.
+  std::uint64_t staging_limit;
+  std::uint64_t slot_size;  ///< The payload of a staging slot.
+  std::optional<std::uint64_t> pack_below;
+  Duration timeout;
+  Duration peer_timeout;
+  Duration close_timeout;
+  base::Logger log;
+};
+
+}  // namespace yonder::peer

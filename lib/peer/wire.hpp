@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/bytes.hpp"
+#include "base/reason.hpp"
+#include "memory/device.hpp"
+#include "yonder/descriptor.hpp"
+
+// The control connection's vocabulary. docs/wire-format.md describes each message.
+namespace yonder::peer {
+
+constexpr std::uint64_t protocol_magic = 0x0a0d7265646e6f79;  // "yonder\r\n"
+constexpr std::uint16_t protocol_version = 1;
+
+enum class Message : std::uint8_t {
+  hello = 1,
+  challenge = 2,
+  offer = 3,
+  welcome = 4,
+  ready = 5,
+  goodbye = 6,
+
+  ping = 10,
+  pong = 11,
+  doorbell = 12,
+  want_lanes = 13,
+
+  list = 20,
+  listed = 21,
+  open = 22,
+  opened = 23,
+  revoke = 24,
+  detach = 25,
+
+  // The steps of transfers, which the layer above handles.
+  fetch = 30,
+  reserve = 31,
+  lease = 32,
+  release = 33,
+  commit = 34,
+  settle = 35,
+  pull = 36,
+  done = 37,
+  failed = 38,
+};
+
+namespace limit {
+constexpr std::size_t name_bytes = 1024;
+constexpr std::size_t greeting_bytes = std::size_t{16} << 10;  ///< Of a message in the handshake.
+constexpr std::size_t message_bytes = std::size_t{8} << 20;
+constexpr std::size_t unsent_bytes = std::size_t{64} << 20;
+constexpr std::size_t regions_per_message = 2048;
+constexpr std::size_t regions = std::size_t{1} << 20;
+constexpr std::size_t open_regions_per_peer = std::size_t{1} << 21;
+constexpr std::size_t peers = 4096;
+constexpr std::size_t pending_handshakes = 512;
+constexpr unsigned lanes = 16;
+}  // namespace limit
+
+void put_memory(base::Writer& out, Memory memory);
+Memory get_memory(base::Reader& in);
+
+void put_descriptor(base::Writer& out, const Descriptor& descriptor);
+/// With `key`, or none, in place of the descriptor's own keys.
+void put_descriptor(base::Writer& out, const Descriptor& descriptor, const RemoteKey* key);
+Descriptor get_descriptor(base::Reader& in);
+
+void put_error(base::Writer& out, const Error& error);
+Error get_error(base::Reader& in);
+
+void put_reason(base::Writer& out, const base::Reason& reason);
+/// The peer's words, behind `prefix`.
+base::Reason get_reason(base::Reader& in, std::string_view prefix);
+
+void put_share(base::Writer& out, const memory::Share& share);
+memory::Share get_share(base::Reader& in);
+
+}  // namespace yonder::peer

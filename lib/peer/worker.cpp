@@ -1,0 +1,405 @@
+#include "peer/worker.hpp"
+
+#include <poll.h>
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include <array>
+
+#include "base/error.hpp"
+#include "base/signals.hpp"
+
+namespace yonder::peer {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// How long polling goes on after the last work. Waking up costs more than a small read.
+constexpr Duration spin_time = 500us;
+/// How often the thread looks whether a caller still runs the loop.
+constexpr Duration standby_nap = 250us;
+/// A caller that left this recently is taken to be between two waits.
+constexpr Duration driver_absence = 50us;
+constexpr Duration longest_poll_gap = 2ms;
+constexpr Duration longest_tick_gap = 1s;
+/// Sockets cost a system call to poll, which plain reads should mostly not pay.
+constexpr unsigned rounds_per_socket_poll = 8;
+
+thread_local const Worker* running_here = nullptr;
+
+void sleep_on(const base::Fd& fd, Duration duration) {
+  pollfd wanted{fd.get(), POLLIN, 0};
+  const timespec timeout = base::to_timespec(duration);
+  ppoll(&wanted, 1, &timeout, nullptr);
+}
+
+void add_to(const base::Fd& epoll, int fd, void* owner) {
+  epoll_event event{EPOLLIN, {.ptr = owner}};
+  if (epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &event) != 0) {
+    throw base::system_error("watch a descriptor");
+  }
+}
+
+}  // namespace
+
+Worker::Lock::Lock(Worker& worker) : lock_(worker.mutex_, std::try_to_lock) {
+  if (!lock_) {
+    ++worker.contenders_;
+    lock_.lock();
+    --worker.contenders_;
+  }
+}
+
+Worker::Worker(unsigned index, const base::Logger& log)
+    : index_(index),
+      log_(log),
+      epoll_(epoll_create1(EPOLL_CLOEXEC)),
+      wakeup_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (!epoll_ || !wakeup_) {
+    throw base::system_error("start a lane");
+  }
+  add_to(epoll_, wakeup_.get(), this);
+  thread_ = base::start_thread(base::concat("yonder-lane-", index), [this] { run(); });
+}
+
+Worker::~Worker() { stop(Error(ErrorCode::context_closed, "the context was destroyed")); }
+
+void Worker::stop(const Error& why) {
+  {
+    const std::lock_guard lock(jobs_mutex_);
+    if (stopping_.exchange(true)) {
+      return;
+    }
+  }
+  wake();
+  thread_.join();
+  const Lock lock(*this);
+  for (const auto& [task, owner] : tasks_) {
+    if (!task->retired_) {
+      task->close(why);
+    }
+  }
+  active_.clear();
+  retired_.clear();
+  tasks_.clear();
+  domains_.clear();
+  jobs_.clear();
+}
+
+void Worker::post(std::function<void()> job) {
+  {
+    const std::lock_guard lock(jobs_mutex_);
+    if (stopping_) {
+      return;
+    }
+    jobs_.push_back(std::move(job));
+    if (has_jobs_.exchange(true)) {
+      return;
+    }
+  }
+  wake();
+}
+
+void Worker::wake() { eventfd_write(wakeup_.get(), 1); }
+
+void Worker::nudge() {
+  if (asleep_.load() && asleep_.exchange(false)) {
+    wake();
+  }
+}
+
+void Worker::poke() {
+  poked_ = true;
+  nudge();
+}
+
+bool Worker::wait(base::Event& event, base::Time deadline) {
+  if (event.is_set()) {
+    return true;
+  }
+  bool ended = false;
+  // More than two would only fight over the lock.
+  if (drivers_.fetch_add(1) < 2) {
+    nudge();
+    ended = drive(event, deadline);
+  }
+  if (!ended) {
+    ++sleepers_;
+  }
+  if (drivers_.fetch_sub(1) == 1) {
+    const bool needed = sleepers_ > 0 || bulk_.load(std::memory_order_relaxed) > 0;
+    driver_left_.store(needed ? base::Time() : base::Clock::now(), std::memory_order_relaxed);
+    if (needed) {
+      wake();
+    }
+  }
+  if (!ended) {
+    event.sleep_until(deadline);
+    --sleepers_;
+  }
+  return event.is_set();
+}
+
+/// Returns false if it gave up because nothing was happening.
+bool Worker::drive(base::Event& event, base::Time deadline) {
+  base::Time last_work = base::Clock::now();
+  while (!stopping_) {
+    bool worked = false;
+    base::Time now;
+    if (contenders_ == 0 && mutex_.try_lock()) {
+      const std::lock_guard lock(mutex_, std::adopt_lock);
+      worked = !stopping_ && run_round();
+      now = now_;
+    } else {
+      now = base::Clock::now();
+    }
+    if (event.is_set() || now >= deadline) {
+      return true;
+    }
+    if (worked) {
+      last_work = now;
+    } else if (now - last_work > spin_time) {
+      break;
+    } else {
+      // The peer, or a provider's thread, may be waiting for this very core.
+      sched_yield();
+    }
+  }
+  return false;
+}
+
+bool Worker::caller_is_driving() const {
+  return drivers_ > 0 ||
+         base::Clock::now() - driver_left_.load(std::memory_order_relaxed) < driver_absence;
+}
+
+void Worker::run() {
+  running_here = this;
+  while (!stopping_) {
+    if (caller_is_driving()) {
+      eventfd_t ignored = 0;
+      sleep_on(wakeup_, standby_nap);
+      eventfd_read(wakeup_.get(), &ignored);
+      continue;
+    }
+    if (contenders_ > 0) {
+      sched_yield();
+      continue;
+    }
+    std::unique_lock lock(mutex_);
+    if (run_round()) {
+      continue;
+    }
+    const Duration pause = plan_sleep();
+    asleep_ = pause > Duration::zero();
+    lock.unlock();
+    if (pause <= Duration::zero()) {
+      sched_yield();
+    } else if (drivers_ == 0 && !stopping_ && !poked_) {
+      sleep_on(epoll_, pause);
+    }
+    asleep_ = false;
+  }
+}
+
+Duration Worker::plan_sleep() {
+  if (now_ < awake_until_ || has_jobs_) {
+    return Duration::zero();
+  }
+  bool must_poll = !active_.empty();
+  for (const auto& domain : domains_) {
+    must_poll |= domain->needs_polling();
+    if (!domain->may_sleep()) {
+      return Duration::zero();
+    }
+  }
+  slept_ = true;
+  rounds_ = 0;  // Whatever ends the sleep, the next round looks at the sockets.
+  const Duration until_tick = next_tick_ - now_;
+  const Duration back_off = std::clamp<Duration>((now_ - last_work_) / 16, 1us, longest_poll_gap);
+  return must_poll ? std::min(until_tick, back_off) : until_tick;
+}
+
+bool Worker::run_round() {
+  now_ = base::Clock::now();
+  bool worked = has_jobs_ && run_jobs();
+  if (poked_.load(std::memory_order_relaxed) && poked_.exchange(false)) {
+    for (const auto& [task, owner] : tasks_) {
+      activate(*task);
+    }
+  }
+  const bool tick_due = now_ >= next_tick_;
+  if (rounds_++ % rounds_per_socket_poll == 0 || now_ < messages_until_ || tick_due) {
+    worked |= poll_sockets();
+  }
+  for (const auto& domain : domains_) {
+    worked |= domain->poll();
+  }
+  worked |= advance_tasks();
+  if (tick_due) {
+    tick();
+    worked |= advance_tasks();
+  }
+  for (Task* task : retired_) {
+    std::erase(active_, task);
+    tasks_.erase(task);
+  }
+  retired_.clear();
+  if (worked) {
+    last_work_ = now_ = base::Clock::now();
+    stay_awake(spin_time);
+  }
+  return worked;
+}
+
+bool Worker::run_jobs() {
+  {
+    const std::lock_guard lock(jobs_mutex_);
+    running_jobs_.swap(jobs_);
+    has_jobs_ = false;
+  }
+  for (const auto& job : running_jobs_) {
+    try {
+      job();
+    } catch (...) {
+      log_(LogLevel::error, base::current_error().what());
+    }
+  }
+  running_jobs_.clear();
+  return true;
+}
+
+template <typename Call>
+void Worker::guarded(Task& task, Call call) {
+  if (task.retired_) {
+    return;
+  }
+  try {
+    call();
+  } catch (...) {
+    if (!task.retired_) {
+      task.close(base::current_error());
+    }
+  }
+}
+
+bool Worker::poll_sockets() {
+  std::array<epoll_event, 64> events;  // NOLINT(*-member-init)
+  const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
+  bool worked = false;
+  for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
+    if (event.data.ptr == this) {
+      eventfd_t ignored = 0;
+      // A waiting caller leaves the signal to the thread that it is meant for.
+      if (running_here == this) {
+        eventfd_read(wakeup_.get(), &ignored);
+      }
+    } else if (event.data.ptr == nullptr) {
+      // Serving a peer's read completes nothing here, so this is the only sign of it.
+      // Some providers keep it readable until the next attempt to sleep, so it counts only then.
+      worked |= slept_;
+    } else {
+      Task& task = *static_cast<Task*>(event.data.ptr);
+      if (event.events != EPOLLOUT) {
+        guarded(task, [&] { worked |= task.on_readable(); });
+      }
+      activate(task);
+    }
+  }
+  slept_ = false;
+  return worked;
+}
+
+bool Worker::advance_tasks() {
+  bool worked = false;
+  advancing_.swap(active_);
+  for (Task* task : advancing_) {
+    task->active_ = false;
+    guarded(*task, [&] {
+      const Activity activity = task->advance();
+      worked |= activity.worked;
+      if (activity.unfinished) {
+        activate(*task);
+      }
+    });
+  }
+  advancing_.clear();
+  return worked;
+}
+
+void Worker::advance(Task& task) {
+  guarded(task, [&] {
+    if (task.advance().unfinished) {
+      activate(task);
+    }
+  });
+}
+
+void Worker::tick() {
+  next_tick_ = now_ + longest_tick_gap;
+  for (const auto& domain : domains_) {
+    domain->poll_connections();
+  }
+  // A task may adopt others, which would upset a walk over the map.
+  for (const auto& [task, owner] : tasks_) {
+    advancing_.push_back(task);
+  }
+  for (Task* task : advancing_) {
+    guarded(*task, [&] { tick_by(task->on_tick(now_)); });
+  }
+  advancing_.clear();
+}
+
+void Worker::expect_messages() { messages_until_ = now_ + spin_time; }
+
+void Worker::adopt_task(std::unique_ptr<Task> task, const base::Fd& socket) {
+  if (stopping_) {
+    base::fail(ErrorCode::context_closed, "the context was destroyed");
+  }
+  Task& adopted = *task;
+  add_to(epoll_, socket.get(), &adopted);
+  adopted.fd_ = socket.get();
+  adopted.events_ = EPOLLIN;
+  tasks_.emplace(&adopted, std::move(task));
+  now_ = base::Clock::now();
+  tick_by(adopted.on_tick(now_));
+  activate(adopted);
+}
+
+void Worker::retire(Task& task) noexcept {
+  if (!std::exchange(task.retired_, true)) {
+    epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, task.fd_, nullptr);
+    retired_.push_back(&task);
+  }
+}
+
+void Worker::activate(Task& task) {
+  if (!task.retired_ && !std::exchange(task.active_, true)) {
+    active_.push_back(&task);
+  }
+}
+
+void Worker::watch(Task& task, bool readable, bool writable) {
+  const std::uint32_t wanted = (readable ? EPOLLIN : 0U) | (writable ? EPOLLOUT : 0U);
+  if (!task.retired_ && std::exchange(task.events_, wanted) != wanted) {
+    epoll_event event{wanted, {.ptr = &task}};
+    epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, task.fd_, &event);
+  }
+}
+
+fabric::Domain& Worker::domain(const fabric::Provider& provider) {
+  for (const auto& domain : domains_) {
+    if (domain->provider().identity == provider.identity) {
+      return *domain;
+    }
+  }
+  auto opened = std::make_unique<fabric::Domain>(provider);
+  if (opened->wait_fd() >= 0) {
+    add_to(epoll_, opened->wait_fd(), nullptr);
+  }
+  log_(LogLevel::debug, "lane ", index_, " opened ", provider.offer.name, " on ", provider.nic);
+  return *domains_.emplace_back(std::move(opened));
+}
+
+}  // namespace yonder::peer

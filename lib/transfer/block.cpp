@@ -1,0 +1,125 @@
+#include "transfer/block.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <map>
+#include <shared_mutex>
+
+#include "base/error.hpp"
+
+namespace yonder::transfer {
+namespace {
+
+struct Index {
+  struct Entry {
+    std::uint64_t size;
+    const Block* identity;
+    std::weak_ptr<Block> block;
+  };
+
+  std::shared_mutex mutex;
+  std::map<std::uintptr_t, Entry, std::greater<>> by_address;
+};
+
+Index& block_index() {
+  static auto* const index = new Index;  // Never destroyed: static Buffers may outlive it.
+  return *index;
+}
+
+std::uintptr_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+
+}  // namespace
+
+std::shared_ptr<Block> Block::allocate(std::uint64_t size, Memory memory) {
+  // Even an empty buffer gets an address, so that it can be passed around like any other.
+  std::shared_ptr<std::byte> storage =
+      memory::allocator(memory).allocate(std::max<std::uint64_t>(size, 1));
+  memory::Device* device = memory.kind == Memory::Kind::host ? nullptr : &memory::device(memory);
+  const fabric::Range range{storage.get(), size, device};
+  return publish(std::make_shared<Block>(range, std::move(storage)));
+}
+
+std::shared_ptr<Block> Block::adopt(Span memory) {
+  Place place = Place::of(memory);
+  if (place.block) {
+    return std::move(place.block);
+  }
+  require_mapped(place.range);
+  return publish(std::make_shared<Block>(place.range, nullptr));
+}
+
+std::shared_ptr<Block> Block::publish(std::shared_ptr<Block> block) {
+  Index& index = block_index();
+  const std::lock_guard lock(index.mutex);
+  index.by_address.insert_or_assign(address_of(block->range().data),
+                                    Index::Entry{block->range().size, block.get(), block});
+  return block;
+}
+
+std::shared_ptr<Block> Block::find(ConstSpan memory) {
+  Index& index = block_index();
+  const std::shared_lock lock(index.mutex);
+  const auto nearest = index.by_address.lower_bound(address_of(memory.data()));
+  if (nearest == index.by_address.end()) {
+    return nullptr;
+  }
+  const std::uint64_t offset = address_of(memory.data()) - nearest->first;
+  const std::uint64_t size = nearest->second.size;
+  const bool inside = offset < std::max<std::uint64_t>(size, 1) && memory.size() <= size - offset;
+  return inside ? nearest->second.block.lock() : nullptr;
+}
+
+Block::~Block() {
+  registrations.clear();
+  Index& index = block_index();
+  const std::lock_guard lock(index.mutex);
+  const auto entry = index.by_address.find(address_of(range().data));
+  if (entry != index.by_address.end() && entry->second.identity == this) {
+    index.by_address.erase(entry);
+  }
+}
+
+void Block::prepare(fabric::Registrar& registrar) {
+  if (range().size > 0 && registrar.wants_local(range().device)) {
+    registrations.with(registrar);
+  }
+}
+
+const memory::Share& Block::share() {
+  const std::lock_guard lock(share_mutex_);
+  if (!share_) {
+    share_ = memory::allocator(memory_of(range().device)).share(range().data, range().size);
+  }
+  return *share_;
+}
+
+Place Place::of(ConstSpan memory) {
+  if (memory.size() > 0 &&
+      (memory.data() == nullptr || memory.size() > UINTPTR_MAX - address_of(memory.data()))) {
+    base::fail(ErrorCode::invalid_argument, "there is no memory of ", memory.size(), " bytes at ",
+               memory.data());
+  }
+  if (std::shared_ptr<Block> block = Block::find(memory)) {
+    return {block->range(), std::move(block)};
+  }
+  // Only reads write through this pointer, and they take a mutable span.
+  auto* data = static_cast<std::byte*>(const_cast<void*>(memory.data()));  // NOLINT(*-const-cast)
+  memory::Device* device = memory.size() > 0 ? memory::locate(data, memory.size()) : nullptr;
+  return {{data, memory.size(), device}, nullptr};
+}
+
+void require_mapped(const fabric::Range& range) {
+  if (range.device != nullptr || range.size == 0) {
+    return;
+  }
+  static const auto page_size = static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE));
+  const std::uint64_t lead = address_of(range.data) % page_size;
+  // MS_ASYNC does nothing on Linux but check the range.
+  if (msync(range.data - lead, range.size + lead, MS_ASYNC) != 0 && errno == ENOMEM) {
+    base::fail(ErrorCode::invalid_argument, "the ", range.size, " bytes at ",
+               static_cast<const void*>(range.data), " are not all mapped memory");
+  }
+}
+
+}  // namespace yonder::transfer

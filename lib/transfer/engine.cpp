@@ -1,0 +1,29 @@
+#include "transfer/engine.hpp"
+
+#include "transfer/scheduler.hpp"
+
+namespace yonder::transfer {
+
+Engine::Engine(const peer::Settings& settings)
+    : slot_size_(settings.slot_size),
+      budget_per_workshop_(settings.staging_limit / settings.lanes / 2) {}
+
+std::unique_ptr<peer::SessionTraffic> Engine::add_session(peer::Session& session) {
+  return std::make_unique<Scheduler>(*this, session);
+}
+
+Workshop& Engine::workshop(std::unique_ptr<Workshop>& kept, fabric::Use use) {
+  if (!kept) {
+    // NOLINTNEXTLINE(modernize-make-unique): it cannot build an aggregate in place
+    kept.reset(new Workshop{SlotPool(slot_size_, budget_per_workshop_, use, staging_bytes_), {}});
+  }
+  return *kept;
+}
+
+void Engine::shut_down() noexcept {
+  callbacks_.stop();
+  starting_ = {};
+  serving_ = {};
+}
+
+}  // namespace yonder::transfer

@@ -1,0 +1,112 @@
+#include "transfer/initiator.hpp"
+
+#include "peer/session.hpp"
+
+namespace yonder::transfer {
+namespace {
+
+/// Bounds the bytes that one round starts on, and so how long copying holds the lane.
+constexpr std::uint64_t bytes_per_round = std::uint64_t{1} << 20;
+
+/// Enough to keep the wire busy. More would only lie ahead of small transfers and cancellations.
+std::uint64_t window_for(const peer::Link& link) {
+  return link.session().terms.slot_size * (fabric::runs_on_nic(link.provider().name) ? 8 : 4);
+}
+
+}  // namespace
+
+Initiator::Initiator(peer::Link& link, Workshop& workshop, Scheduler& scheduler)
+    : link_(link),
+      workshop_(workshop),
+      scheduler_(scheduler),
+      cutter_(link),
+      window_bytes_(window_for(link)) {}
+
+Appetite Initiator::appetite() const {
+  // Two steps at least, or there would be a gap after each large copy on a GPU.
+  const bool window_open = bulk_bytes_ < window_bytes_ || bulk_steps_ < 2;
+  return {.small = running_.size() - bulk_steps_ < max_steps / 2,
+          .bulk = bulk_steps_ < max_steps / 2 && window_open && !lacks_slot_ &&
+                  slots_held_ < workshop_.slots.fair_share(),
+          .bulk_bytes_held = bulk_bytes_};
+}
+
+peer::Activity Initiator::advance() {
+  peer::Activity activity;
+  const bool lacked_slot = std::exchange(lacks_slot_, false);
+  slots_held_ = 0;
+  std::erase_if(running_, [&](Step* step) { return advance(*step, activity); });
+
+  std::uint64_t bytes = 0;
+  while (std::optional<Assignment> assignment = scheduler_.take(link_, cutter_, appetite())) {
+    bytes += assignment->slice.bytes;
+    Step& step = start(std::move(*assignment));
+    if (!advance(step, activity)) {
+      running_.push_back(&step);
+    }
+    if (bytes >= bytes_per_round) {
+      activity.unfinished = true;
+      break;
+    }
+  }
+  if (lacked_slot && !lacks_slot_) {
+    workshop_.slots.withdraw(&link_);
+  }
+  return activity;
+}
+
+Step& Initiator::start(Assignment assignment) {
+  if (idle_.empty()) {
+    idle_.push_back(
+        &steps_.emplace_back(link_, workshop_, static_cast<std::uint32_t>(steps_.size())));
+    idle_.reserve(max_steps);
+    running_.reserve(max_steps);
+  }
+  Step& step = *idle_.back();
+  idle_.pop_back();
+  if (assignment.bulk) {
+    ++bulk_steps_;
+    bulk_bytes_ += assignment.slice.bytes;
+    link_.worker().add_bulk(1);
+  }
+  step.start(std::move(assignment), started_++);
+  return step;
+}
+
+bool Initiator::advance(Step& step, peer::Activity& activity) {
+  const Step::State state = step.advance(activity.worked);
+  if (state == Step::State::over) {
+    finish(step, nullptr);
+    return true;
+  }
+  activity.unfinished |= state != Step::State::waiting;
+  lacks_slot_ |= state == Step::State::lacking_slot;
+  slots_held_ += step.holds_slot() ? 1 : 0;
+  return false;
+}
+
+void Initiator::finish(Step& step, const Error* interruption) noexcept {
+  if (step.assignment().bulk) {
+    --bulk_steps_;
+    bulk_bytes_ -= step.assignment().slice.bytes;
+    link_.worker().add_bulk(-1);
+  }
+  step.finish(scheduler_, interruption);
+  idle_.push_back(&step);
+}
+
+void Initiator::on_answer(peer::Message type, base::Reader& in) {
+  const auto id = in.get<std::uint32_t>();
+  in.require(id < steps_.size(), "it answers an unknown step");
+  steps_[id].on_answer(type, in);
+}
+
+void Initiator::stop(const Error& why) noexcept {
+  for (Step* step : running_) {
+    finish(*step, &why);
+  }
+  running_.clear();
+  workshop_.slots.withdraw(&link_);
+}
+
+}  // namespace yonder::transfer

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <list>
+#include <memory>
+#include <optional>
+
+#include "base/clock.hpp"
+#include "base/event.hpp"
+#include "base/reason.hpp"
+#include "transfer/plan.hpp"
+#include "yonder/transfer.hpp"
+
+namespace yonder::transfer {
+
+/// How one step's bytes go.
+struct Way {
+  Route initiator = Route::direct;
+  Route owner = Route::direct;
+  base::Reason initiator_reason;
+  base::Reason owner_reason;
+  base::Reason connection_reason;  ///< Why not the local path, a better provider or more lanes.
+
+  [[nodiscard]] bool is_fallback() const {
+    return initiator_reason || owner_reason || connection_reason;
+  }
+  [[nodiscard]] std::string explanation() const;
+};
+
+/// The sum of a transfer's steps.
+class PathRecord {
+ public:
+  void add(const Way& way, std::uint64_t bytes, unsigned lane);
+  [[nodiscard]] Route route() const { return std::max(busiest(initiator_), busiest(owner_)); }
+  [[nodiscard]] Path path(const std::string& provider) const;
+
+ private:
+  using BytesByRoute = std::array<std::uint64_t, 4>;
+  static Route busiest(const BytesByRoute& bytes);
+
+  BytesByRoute initiator_{};
+  BytesByRoute owner_{};
+  std::uint32_t lanes_ = 0;
+  Way first_reasons_;
+};
+
+/// One transfer. What is not constant after its start is guarded by its Scheduler's lock.
+struct Job {
+  using Queue = std::list<std::shared_ptr<Job>>;
+
+  /// Gives up what keeps regions, buffers and the connection alive.
+  void let_go() {
+    layout = {};
+    plan.reset();
+    only_remote.reset();
+    only_place.block.reset();
+  }
+
+  [[nodiscard]] Error timeout_error(Duration allowed) const;
+
+  std::shared_ptr<peer::Session> session;
+  bool write = false;
+  bool allow_fallback = true;
+  base::Time started;
+  Duration timeout{};
+
+  /// Points into `plan`, or else into the three fields after it.
+  Layout layout;
+  std::shared_ptr<const Plan> plan;
+  Segment only_segment;
+  std::shared_ptr<peer::Remote> only_remote;
+  Place only_place;
+
+  Queue* queue = nullptr;  ///< Null once nothing is left to do.
+  Queue::iterator place_in_queue;
+  std::size_t next_segment = 0;
+  std::uint64_t next_offset = 0;  ///< Within that segment.
+  std::uint64_t bytes_cut = 0;
+  unsigned steps = 0;
+  bool first_lane_only = false;
+  std::uint32_t attached_lanes = 1;
+  base::Reason local_refused;  ///< Set when it started over without the local path.
+
+  std::atomic<bool> aborted = false;
+  base::Time aborted_at;
+  std::optional<Error> error;
+  PathRecord path;
+  Transfer::Callback callback;
+  bool has_callback = false;
+  base::Event ended;
+};
+
+}  // namespace yonder::transfer

@@ -1,0 +1,87 @@
+#include "transfer/piece_list.hpp"
+
+#include <algorithm>
+
+namespace yonder::transfer {
+namespace {
+
+constexpr std::size_t plain_entry_size = sizeof(std::uint64_t) + sizeof(std::uint32_t);
+
+std::size_t entry_size(bool with_sources) {
+  return plain_entry_size + (with_sources ? sizeof(std::uint64_t) : 0);
+}
+
+template <typename T>
+void store(std::byte*& at, T value) {
+  std::memcpy(at, &value, sizeof value);
+  at += sizeof value;
+}
+
+template <typename T>
+T load(const std::byte*& at) {
+  T value;
+  std::memcpy(&value, at, sizeof value);
+  at += sizeof value;
+  return value;
+}
+
+}  // namespace
+
+void put_pieces(base::Writer& out, const Layout& layout, const Slice& slice, bool with_sources) {
+  out.count(slice.segments.size());
+  for (auto run = slice.segments.begin(); run != slice.segments.end();) {
+    const auto end = std::find_if(run, slice.segments.end(),
+                                  [&](const Segment& next) { return next.remote != run->remote; });
+    const auto count = static_cast<std::size_t>(end - run);
+    out.put(layout.remotes[run->remote]->handle).count(count);
+    for (std::byte* at = out.extend(count * entry_size(with_sources)); run != end; ++run) {
+      store(at, run->offset + slice.skip);
+      store(at, static_cast<std::uint32_t>(slice.size_of(*run)));
+      if (with_sources) {
+        store(at, std::uint64_t{reinterpret_cast<std::uintptr_t>(run->local + slice.skip)});
+      }
+    }
+  }
+}
+
+PieceSummary summarize_pieces(base::Reader in, const peer::Grants& grants, Access access) {
+  const std::size_t count = in.count(plain_entry_size);
+  return {grants.require(in.get<std::uint64_t>(), access).range().device, count};
+}
+
+CopyList get_pieces(base::Reader& in, const peer::Grants& grants, Access access,
+                    const Counterpart& counterpart, std::span<memory::Copy> room) {
+  const PieceSummary summary = summarize_pieces(in, grants, access);
+  const std::size_t entry = entry_size(counterpart.origin.has_value());
+  in.require(in.count(entry) <= room.size(), "it has too many pieces");
+  CopyList list{room.first(summary.count)};
+  for (std::span<memory::Copy> rest = list.copies; !rest.empty();) {
+    const peer::Exposure& region = grants.require(in.get<std::uint64_t>(), access);
+    const fabric::Range range = region.range();
+    const std::size_t count = in.count(entry);
+    in.require(count > 0 && count <= rest.size() && range.device == summary.device,
+               "its pieces do not belong together");
+    const std::byte* at = in.raw(count * entry).data();
+    for (memory::Copy& copy : rest.first(count)) {
+      const auto offset = load<std::uint64_t>(at);
+      const std::uint64_t size = load<std::uint32_t>(at);
+      const std::uint64_t other =
+          counterpart.origin ? load<std::uint64_t>(at) - *counterpart.origin : list.bytes;
+      if (offset > range.size || size > range.size - offset) [[unlikely]] {
+        require_inside(region.descriptor, offset, size);
+      }
+      in.require(other <= counterpart.size && size <= counterpart.size - other,
+                 "a piece lies outside its slot or source");
+      // By number, because a source in another process has no pointer here to start from.
+      auto* const far_end = reinterpret_cast<std::byte*>(  // NOLINT(*-int-to-ptr)
+          reinterpret_cast<std::uintptr_t>(counterpart.data) + other);
+      copy = access == Access::read ? memory::Copy{far_end, range.data + offset, size}
+                                    : memory::Copy{range.data + offset, far_end, size};
+      list.bytes += size;
+    }
+    rest = rest.subspan(count);
+  }
+  return list;
+}
+
+}  // namespace yonder::transfer

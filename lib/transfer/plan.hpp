@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "peer/remote.hpp"
+#include "transfer/block.hpp"
+#include "yonder/batch.hpp"
+
+namespace yonder::transfer {
+
+/// A run of bytes that is contiguous at both ends. It is never empty.
+struct Segment {
+  // Leaves the fields unset, so that making room for millions writes nothing.
+  Segment() {}  // NOLINT(*-member-init,*-use-equals-default)
+  Segment(std::byte* at, std::uint64_t remote_offset, std::uint64_t bytes,
+          std::uint32_t remote_index, std::uint32_t place_index)
+      : local(at), offset(remote_offset), size(bytes), remote(remote_index), place(place_index) {}
+
+  std::byte* local;
+  std::uint64_t offset;
+  std::uint64_t size;
+  std::uint32_t remote;  ///< Index of its region.
+  std::uint32_t place;   ///< Index of its local memory.
+};
+
+/// What one transfer moves. It owns nothing.
+struct Layout {
+  std::span<const Segment> segments;
+  std::span<const std::shared_ptr<peer::Remote>> remotes;
+  std::span<const Place> places;
+  std::uint64_t bytes = 0;
+};
+
+/// Throws ErrorCode::out_of_range unless the bytes lie inside the region.
+void require_inside(const Descriptor& region, std::uint64_t offset, std::uint64_t size);
+
+/// The contents of a Batch. Each add is all or nothing.
+class Plan {
+ public:
+  using RemotePointer = std::shared_ptr<peer::Remote>;
+
+  static constexpr std::size_t max_pieces = std::size_t{1} << 26;
+
+  void add(const RemotePointer& remote, Span local, std::span<const Piece> pieces);
+  void add(const RemotePointer& remote, Span local, const Strided& pieces);
+  void add_pages(const RemotePointer& remote, Span local, std::uint64_t page_size,
+                 std::span<const std::uint64_t> remote_pages,
+                 std::span<const std::uint64_t> local_pages);
+  void clear() noexcept;
+
+  [[nodiscard]] Layout layout() const { return {segments_, remotes_, places_, bytes_}; }
+
+ private:
+  template <typename PieceAt>
+  void add_pieces(const RemotePointer& remote, Span local, std::uint64_t count, PieceAt piece_at);
+  [[nodiscard]] std::uint32_t remote_index(const peer::Remote& remote) const;
+  [[nodiscard]] std::uint32_t place_index(const Place& place) const;
+
+  std::vector<Segment> segments_;
+  std::vector<RemotePointer> remotes_;
+  std::vector<Place> places_;
+  /// Of remotes and blocks, by their address.
+  std::unordered_map<const void*, std::uint32_t> indices_;
+  std::uint64_t bytes_ = 0;
+};
+
+}  // namespace yonder::transfer

@@ -1,0 +1,330 @@
+#include "transfer/scheduler.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "peer/link.hpp"
+#include "peer/node.hpp"
+#include "peer/session.hpp"
+#include "transfer/engine.hpp"
+#include "transfer/lane.hpp"
+
+namespace yonder::transfer {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::uint64_t small_job_bytes = std::uint64_t{256} << 10;
+/// The default deadline allows for a rate this low: 10 MB/s.
+constexpr Duration slowest_byte = 100ns;
+/// Operations that were posted can only be stopped by closing the connection, which fails its other
+/// transfers too. So an aborted job waits this long for a silent peer,
+constexpr Duration patience_after_deadline = 500ms;
+constexpr Duration patience_after_cancel = 2s;
+/// and this long for one that keeps finishing other steps.
+constexpr Duration longest_drain = 5s;
+constexpr std::size_t jobs_considered = 16;
+constexpr std::size_t spare_nodes = 4096;
+
+std::uint64_t uncut_bytes(const Job& job) { return job.layout.bytes - job.bytes_cut; }
+
+/// Whether the lane has the keys of all the job's regions. Asks for those that it lacks.
+bool attach(peer::Link& link, Job& job) {
+  const std::uint32_t lane_bit = 1U << link.lane();
+  if ((job.attached_lanes & lane_bit) != 0) {
+    return true;
+  }
+  std::vector<std::shared_ptr<peer::Remote>> missing;
+  bool answered = true;
+  for (const auto& remote : job.layout.remotes) {
+    const peer::Attachment* attachment = link.directory().find(remote->handle);
+    if (attachment != nullptr) {
+      answered &= attachment->answered;
+    } else if (!remote->revoked && missing.size() < peer::limit::regions_per_message) {
+      missing.push_back(remote);
+    }
+  }
+  if (!missing.empty()) {
+    link.directory().open(missing, nullptr);
+  } else if (answered) {
+    job.attached_lanes |= lane_bit;
+  }
+  return answered && missing.empty();
+}
+
+}  // namespace
+
+Scheduler& Scheduler::of(const peer::Session& session) {
+  return static_cast<Scheduler&>(session.traffic());  // NOLINT(*-downcast): Engine made it
+}
+
+std::unique_ptr<peer::LinkTraffic> Scheduler::add_link(peer::Link& link) {
+  return std::make_unique<Lane>(link, engine_, *this);
+}
+
+void Scheduler::submit(const std::shared_ptr<Job>& job, std::optional<Duration> timeout) {
+  const std::uint64_t bytes = job->layout.bytes;
+  const bool wide = !job->first_lane_only && bytes > session_.terms.slot_size;
+  base::Time deadline;
+  {
+    const std::lock_guard lock(mutex_);
+    if (stopped_) {
+      throw Error(*stopped_);
+    }
+    if (spare_.empty()) {
+      spare_.emplace_back();
+    }
+    unfinished_bytes_ += bytes;
+    const Duration allowance = slowest_byte * std::min(unfinished_bytes_, std::uint64_t{1} << 50);
+    job->timeout = timeout.value_or(
+        base::after(base::after({}, session_.node().settings().timeout), allowance) - base::Time());
+    deadline = base::after(job->started, job->timeout);
+    next_deadline_ = std::min(next_deadline_, deadline);
+    spare_.front() = job;
+    job->queue = &spare_;
+    job->place_in_queue = spare_.begin();
+    move(*job, bytes <= small_job_bytes ? small_ : bulk_);
+  }
+  if (wide) {
+    wake_other_lanes();
+  }
+  session_.with_link(0, [deadline](peer::Link& link) { link.worker().tick_by(deadline); });
+}
+
+void Scheduler::wake_other_lanes() {
+  session_.open_lanes();
+  session_.poke_other_lanes();
+}
+
+void Scheduler::move(Job& job, Job::Queue& to) {
+  to.splice(to.end(), *job.queue, job.place_in_queue);
+  job.queue = &to;
+  has_queued_ = !small_.empty() || !bulk_.empty();
+}
+
+// Turns go alternately to the oldest job, so that none starves, and to the shortest, so that a
+// middling one is not stuck behind a huge one.
+Job* Scheduler::pick_bulk(peer::Link& link, const Appetite& appetite) {
+  Job* chosen = nullptr;
+  std::size_t seen = 0;
+  for (auto next = bulk_.begin(); next != bulk_.end() && seen < jobs_considered; ++next, ++seen) {
+    Job& job = **next;
+    if ((link.lane() == 0 || !job.first_lane_only) &&
+        (chosen == nullptr || (favour_shortest_ && uncut_bytes(job) < uncut_bytes(*chosen))) &&
+        attach(link, job)) {
+      chosen = &job;
+    }
+  }
+  if (chosen == nullptr) {
+    return nullptr;
+  }
+  // Towards the end, a lane that still has work leaves the rest to those that run out first.
+  const unsigned others = chosen->first_lane_only ? 0 : session_.ready_lanes() - 1;
+  if (bulk_.size() == 1 && appetite.bulk_bytes_held * others > uncut_bytes(*chosen)) {
+    return nullptr;
+  }
+  favour_shortest_ = !favour_shortest_;
+  return chosen;
+}
+
+std::optional<Assignment> Scheduler::take(peer::Link& link, const Cutter& cutter,
+                                          const Appetite& appetite) {
+  while (has_queued_) {
+    std::unique_lock lock(mutex_);
+    const bool small = appetite.small && link.lane() == 0 && !small_.empty();
+    Job* job = small ? small_.front().get() : nullptr;
+    if (!small && appetite.bulk) {
+      job = pick_bulk(link, appetite);
+    }
+    if (job == nullptr) {
+      break;
+    }
+    try {
+      Assignment assignment{job, cutter.cut(*job), !small};
+      ++job->steps;
+      if (uncut_bytes(*job) == 0) {
+        move(*job, draining_);
+      }
+      return assignment;
+    } catch (...) {
+      Ended ended;
+      fail(*job, base::current_error(), link.worker().now(), ended);
+      announce(ended, lock);
+    }
+  }
+  return std::nullopt;
+}
+
+void Scheduler::report(const Assignment& assignment, const Way& way, const peer::Link& link,
+                       const Error* failure) noexcept {
+  Job& job = *assignment.job;
+  Ended ended;
+  std::unique_lock lock(mutex_);
+  --job.steps;
+  last_progress_ = link.worker().now();
+  const bool start_over = failure != nullptr && failure->code() == ErrorCode::fallback_refused &&
+                          assignment.slice.local && job.allow_fallback;
+  if (start_over && !job.local_refused && !job.error) {
+    // Moving the same bytes twice does no harm.
+    job.local_refused = base::reason(failure->what());
+    job.next_segment = job.next_offset = job.bytes_cut = 0;
+    job.first_lane_only = false;
+    job.path = {};
+    move(job, bulk_);
+    session_.post_to_link(0, [](peer::Link&) {});
+  } else if (failure != nullptr && !start_over) {
+    fail(job, *failure, last_progress_, ended);
+  } else if (failure == nullptr) {
+    job.path.add(way, assignment.slice.bytes, link.lane());
+  }
+  retire_if_over(job, ended);
+  announce(ended, lock);
+}
+
+void Scheduler::fail(Job& job, const Error& why, base::Time now, Ended& ended) {
+  if (!job.error) {
+    job.error = why;
+    job.aborted = true;
+    job.aborted_at = now;
+    move(job, draining_);
+    next_deadline_ = std::min(next_deadline_, cut_off_time(job));
+  }
+  retire_if_over(job, ended);
+}
+
+void Scheduler::retire_if_over(Job& job, Ended& ended) {
+  if (job.queue == &draining_ && job.steps == 0) {
+    unfinished_bytes_ -= job.layout.bytes;
+    move(job, ended);
+    job.queue = nullptr;
+  }
+}
+
+void Scheduler::announce(Ended& ended, std::unique_lock<std::mutex>& lock) noexcept {
+  while (!ended.empty()) {
+    const std::shared_ptr<Job> job = std::move(ended.front());
+    const bool has_callback = job->has_callback;
+    if (spare_.size() < spare_nodes) {
+      spare_.splice(spare_.begin(), ended, ended.begin());
+    } else {
+      ended.pop_front();
+    }
+    // Letting go of its regions may close the session, which takes this lock.
+    lock.unlock();
+    conclude(*job);
+    if (has_callback) {
+      engine_.callbacks().enqueue(job);
+    }
+    if (!ended.empty()) {
+      lock.lock();
+    }
+  }
+}
+
+void Scheduler::conclude(Job& job) noexcept {
+  if (job.error) {
+    tally_.add_failure();
+    engine_.tally().add_failure();
+  } else {
+    const Duration latency = base::Clock::now() - job.started;
+    const Route route = job.path.route();
+    tally_.add_success(route, job.layout.bytes, latency);
+    engine_.tally().add_success(route, job.layout.bytes, latency);
+  }
+  job.let_go();
+  job.ended.set();
+}
+
+void Scheduler::abort(Job& job, const Error& why) {
+  Ended ended;
+  std::unique_lock lock(mutex_);
+  if (job.queue == nullptr) {
+    return;
+  }
+  fail(job, why, base::Clock::now(), ended);
+  if (ended.empty()) {
+    session_.post_to_link(0, [](peer::Link& link) { link.worker().tick_by({}); });
+  }
+  announce(ended, lock);
+}
+
+void Scheduler::stop(const Error& why) noexcept {
+  Ended ended;
+  std::unique_lock lock(mutex_);
+  stopped_ = why;
+  // Jobs with nothing left to cut get the error from their steps, unless those have succeeded.
+  for (Job::Queue* queue : {&small_, &bulk_}) {
+    while (!queue->empty()) {
+      fail(*queue->front(), why, base::Clock::now(), ended);
+    }
+  }
+  announce(ended, lock);
+}
+
+base::Time Scheduler::cut_off_time(const Job& job) const {
+  const Duration patience = job.error && job.error->code() == ErrorCode::timed_out
+                                ? patience_after_deadline
+                                : patience_after_cancel;
+  const base::Time silent = std::max(last_progress_, job.started) + patience;
+  const base::Time deadline = base::after(job.started, job.timeout);
+  return std::min({silent, job.aborted_at + longest_drain,
+                   std::max(deadline, job.aborted_at) + patience_after_deadline});
+}
+
+base::Time Scheduler::enforce_deadlines(base::Time now) {
+  Ended ended;
+  std::unique_lock lock(mutex_);
+  if (now < next_deadline_) {
+    return next_deadline_;
+  }
+  next_deadline_ = base::Time::max();
+  bool stuck = false;
+  for (Job::Queue* queue : {&small_, &bulk_, &draining_}) {
+    for (auto next = queue->begin(); next != queue->end();) {
+      Job& job = **next++;
+      const base::Time deadline = base::after(job.started, job.timeout);
+      if (!job.error && now >= deadline) {
+        fail(job, job.timeout_error(job.timeout), now, ended);
+      }
+      if (job.queue != nullptr) {
+        const base::Time due = job.error ? cut_off_time(job) : deadline;
+        stuck |= now >= due;
+        next_deadline_ = std::min(next_deadline_, due);
+      }
+    }
+  }
+  const base::Time next = next_deadline_;
+  announce(ended, lock);
+  if (stuck) {
+    base::fail(ErrorCode::disconnected,
+               "the peer left a transfer hanging that had timed out or was cancelled, and closing "
+               "the connection was the only way to stop it");
+  }
+  return next;
+}
+
+void Scheduler::set_callback(const std::shared_ptr<Job>& job, Transfer::Callback callback) {
+  if (!job->ended.is_set()) {
+    engine_.callbacks().prepare();
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    if (!callback || job->has_callback) {
+      base::fail(ErrorCode::invalid_argument, "a transfer takes one callback, which is not empty");
+    }
+    job->has_callback = true;
+    job->callback = std::move(callback);
+    if (job->queue != nullptr) {
+      return;
+    }
+  }
+  job->ended.sleep_until(base::Time::max());
+  Callbacks::run(*job);
+}
+
+Path Scheduler::path_of(const Job& job) {
+  const std::lock_guard lock(mutex_);
+  return job.path.path(session_.terms.provider);
+}
+
+}  // namespace yonder::transfer

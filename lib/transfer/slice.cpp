@@ -1,0 +1,181 @@
+#include "transfer/slice.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "peer/link.hpp"
+#include "peer/node.hpp"
+#include "peer/session.hpp"
+#include "transfer/copier.hpp"
+#include "transfer/slots.hpp"
+
+namespace yonder::transfer {
+namespace {
+
+constexpr std::uint64_t KiB = 1024;
+constexpr std::uint64_t MiB = 1024 * KiB;
+
+/// Long enough to hide the cost of an operation, and short enough that a cancellation or a small
+/// transfer does not wait for long behind it.
+constexpr std::uint64_t host_slice_bytes = 1 * MiB;
+/// The same time, at the speed of a copy within a GPU.
+constexpr std::uint64_t device_slice_bytes = 1024 * MiB;
+/// Packed bytes are copied twice on each side, so they should stay in a core's own cache.
+constexpr std::uint64_t host_packed_bytes = 256 * KiB;
+
+/// Where packing and an operation for each piece are equally fast: see docs/performance.md.
+std::uint64_t default_pack_below(const fabric::Offer& provider) {
+  if (fabric::runs_on_nic(provider.name)) {
+    return 4 * KiB;
+  }
+  return provider.host_only() ? 16 * KiB : 128 * KiB;
+}
+
+/// Whether `next` can share a slice with `first`.
+bool goes_with(const Job& job, const Slice& slice, const Segment& next) {
+  const Layout& layout = job.layout;
+  peer::Remote& remote = *layout.remotes[next.remote];
+  peer::Remote& first_remote = *layout.remotes[slice.first().remote];
+  const Place& place = layout.places[next.place];
+  memory::Device* device = place.range.device;
+  if (remote.revoked) {
+    refuse_closed(remote);
+  }
+  if (remote.descriptor.memory != first_remote.descriptor.memory ||
+      device != layout.places[slice.first().place].range.device ||
+      choose_local(job, remote, place).possible != slice.local) {
+    return false;
+  }
+  if (!slice.local) {
+    return true;
+  }
+  // One slice has one way of reaching its source.
+  return job.write ? next.place == slice.first().place
+                   : remote.source(device).mapped == first_remote.source(device).mapped;
+}
+
+}  // namespace
+
+void refuse_closed(const peer::Remote& remote) {
+  base::fail(ErrorCode::region_closed, "the owner has closed the region ",
+             base::quote(remote.descriptor.name));
+}
+
+bool Slice::is_contiguous_here() const {
+  return std::adjacent_find(segments.begin(), segments.end(), [](const auto& a, const auto& b) {
+           return a.place != b.place || a.local + a.size != b.local;
+         }) == segments.end();
+}
+
+bool Slice::is_contiguous_there() const {
+  return std::adjacent_find(segments.begin(), segments.end(), [](const auto& a, const auto& b) {
+           return a.remote != b.remote || a.offset + a.size != b.offset;
+         }) == segments.end();
+}
+
+LocalChoice choose_local(const Job& job, peer::Remote& remote, const Place& place) {
+  static const base::Reason mixed_kinds =
+      base::reason("the local path copies GPU memory only to the same kind of GPU");
+  static const base::Reason second_reader =
+      base::reason("the local path has this region mapped for another GPU");
+
+  const peer::Session& session = *job.session;
+  if (session.neighbour() == nullptr || job.local_refused) {
+    return {false, job.local_refused ? job.local_refused : session.terms.local_obstacle};
+  }
+  memory::Device* device = place.range.device;
+  const Memory::Kind here = memory_of(device).kind;
+  const Memory::Kind there = remote.descriptor.memory.kind;
+  if ((job.write ? here : there) != Memory::Kind::host && here != there) {
+    return {false, mixed_kinds};
+  }
+  if (job.write) {
+    const bool shareable = device != nullptr || (place.block && place.block->owns_memory());
+    const base::Reason& obstacle = session.terms.peer_read_obstacle;
+    return shareable || !obstacle ? LocalChoice{true, nullptr} : LocalChoice{false, obstacle};
+  }
+  const peer::Remote::Source& source = remote.source(device);
+  if (there != Memory::Kind::host && !source.obstacle && source.reader != device) {
+    return {false, second_reader};
+  }
+  return {!source.obstacle, source.obstacle};
+}
+
+Cutter::Cutter(peer::Link& link)
+    : link_(link),
+      slot_size_(link.session().terms.slot_size),
+      pack_below_(link.node().settings().pack_below.value_or(default_pack_below(link.provider()))) {
+}
+
+Cutter::Limits Cutter::local_limits(const Job& job, const peer::Remote& remote,
+                                    const Place& place) const {
+  const bool device_here = place.range.device != nullptr;
+  const bool device_there = remote.descriptor.memory.kind != Memory::Kind::host;
+  if (device_here && device_there) {
+    // A write's list crosses the control connection, where a long one would delay the first copy.
+    const std::size_t segments =
+        job.write ? Slot::max_pieces(slot_size_) : slot_size_ / sizeof(memory::Copy);
+    return {device_slice_bytes, device_slice_bytes, segments, 4 * MiB};
+  }
+  if (device_here || device_there) {
+    return {slot_size_, slot_size_, Slot::max_pieces(slot_size_), slot_size_};
+  }
+  return {host_slice_bytes, host_slice_bytes, Copier::scratch_pieces, host_slice_bytes};
+}
+
+Cutter::Limits Cutter::wire_limits(const peer::Remote& remote, const Place& place) const {
+  const memory::Device* device = place.range.device;
+  const peer::Attachment* attachment = link_.directory().find(remote.handle);
+  if (attachment == nullptr) {
+    refuse_closed(remote);
+  }
+  const bool staged = !attachment->key || link_.registrar().obstacle(memory_of(device).kind);
+  const bool on_cpu = device == nullptr && remote.descriptor.memory.kind == Memory::Kind::host;
+  const std::uint64_t together = on_cpu ? std::min(slot_size_, host_packed_bytes) : slot_size_;
+  // What passes through a slot anyway loses nothing by sharing it.
+  return {slot_size_, together, Slot::max_pieces(slot_size_),
+          staged ? together : std::min(pack_below_, together)};
+}
+
+Slice Cutter::cut(Job& job) const {
+  const std::span<const Segment> rest = job.layout.segments.subspan(job.next_segment);
+  const Segment& first = rest.front();
+  peer::Remote& remote = *job.layout.remotes[first.remote];
+  const Place& place = job.layout.places[first.place];
+  if (remote.revoked) {
+    refuse_closed(remote);
+  }
+  LocalChoice choice = choose_local(job, remote, place);
+  const Limits limits =
+      choice.possible ? local_limits(job, remote, place) : wire_limits(remote, place);
+  Slice slice{rest.first(1), job.next_offset,
+              std::min(first.size - job.next_offset, limits.bytes_alone), choice.possible,
+              std::move(choice.obstacle)};
+
+  if (slice.bytes == first.size && first.size < limits.alone_from) {
+    std::size_t count = 1;
+    std::uint64_t bytes = first.size;
+    for (const std::size_t most = std::min(rest.size(), limits.segments); count < most; ++count) {
+      const Segment& next = rest[count];
+      const Segment& before = rest[count - 1];
+      if (next.size >= limits.alone_from || bytes + next.size > limits.bytes_together ||
+          ((next.remote != before.remote || next.place != before.place) &&
+           !goes_with(job, slice, next))) {
+        break;
+      }
+      bytes += next.size;
+    }
+    slice.segments = rest.first(count);
+    slice.bytes = bytes;
+  }
+
+  job.bytes_cut += slice.bytes;
+  job.next_offset += slice.bytes;
+  if (job.next_offset >= first.size) {
+    job.next_segment += slice.segments.size();
+    job.next_offset = 0;
+  }
+  return slice;
+}
+
+}  // namespace yonder::transfer

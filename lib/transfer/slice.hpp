@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "base/reason.hpp"
+#include "transfer/job.hpp"
+
+namespace yonder::peer {
+class Link;
+}
+
+namespace yonder::transfer {
+
+/// The part of a job that one step moves: some of one segment, or several whole ones. Each side of
+/// it lies in one kind of memory.
+struct Slice {
+  std::span<const Segment> segments;
+  std::uint64_t skip = 0;  ///< Bytes left out at the start of a single segment.
+  std::uint64_t bytes = 0;
+  bool local = false;
+  base::Reason not_local_because;
+
+  [[nodiscard]] const Segment& first() const { return segments.front(); }
+  [[nodiscard]] std::uint64_t size_of(const Segment& segment) const {
+    return segments.size() == 1 ? bytes : segment.size;
+  }
+  [[nodiscard]] bool is_contiguous_here() const;
+  [[nodiscard]] bool is_contiguous_there() const;
+};
+
+/// Whether the local path can join a region and some local memory.
+struct LocalChoice {
+  bool possible = false;
+  base::Reason obstacle;  ///< Null too if the path was never an option.
+};
+
+/// For a read this maps the region on first use, which can be slow.
+LocalChoice choose_local(const Job& job, peer::Remote& remote, const Place& place);
+
+/// Cuts jobs into the slices that suit one link.
+class Cutter {
+ public:
+  explicit Cutter(peer::Link& link);
+
+  /// Takes the next slice off the job. Throws if one of its regions was closed.
+  Slice cut(Job& job) const;
+
+ private:
+  struct Limits {
+    std::uint64_t bytes_alone;     ///< Of a slice of one segment.
+    std::uint64_t bytes_together;  ///< Of a slice of several.
+    std::size_t segments;
+    std::uint64_t alone_from;  ///< Segments of this size or more get slices of their own.
+  };
+
+  [[nodiscard]] Limits local_limits(const Job& job, const peer::Remote& remote,
+                                    const Place& place) const;
+  [[nodiscard]] Limits wire_limits(const peer::Remote& remote, const Place& place) const;
+
+  peer::Link& link_;
+  std::uint64_t slot_size_;
+  std::uint64_t pack_below_;
+};
+
+[[noreturn]] void refuse_closed(const peer::Remote& remote);
+
+}  // namespace yonder::transfer

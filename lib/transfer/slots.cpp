@@ -1,0 +1,109 @@
+#include "transfer/slots.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+
+namespace yonder::transfer {
+namespace {
+
+std::shared_ptr<std::byte> map_pages(std::uint64_t size) {
+  void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+  if (pages == MAP_FAILED) {
+    throw base::system_error("allocate staging memory");
+  }
+  // After a fork, copy-on-write could part these pages from the ones that a device has pinned.
+  madvise(pages, size, MADV_DONTFORK);
+  return {static_cast<std::byte*>(pages), [size](std::byte* data) { munmap(data, size); }};
+}
+
+void equip(Slot& slot, memory::Device* device, fabric::Registrar* registrar) {
+  if (device != nullptr) {
+    slot.pin_for(*device);
+  }
+  if (registrar != nullptr) {
+    slot.registrations().require(*registrar);
+  }
+}
+
+}  // namespace
+
+std::uint64_t Slot::footprint(std::uint64_t size) {
+  static const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+  return (size + max_pieces(size) * sizeof(memory::Copy) + page - 1) / page * page;
+}
+
+Slot::Slot(std::uint64_t size, fabric::Use use)
+    : size_(size), memory_(map_pages(footprint(size))), registrations_({data(), size}, use) {}
+
+std::span<memory::Copy> Slot::list() const {
+  return {reinterpret_cast<memory::Copy*>(data() + size_), max_pieces(size_)};
+}
+
+std::span<memory::Copy> Slot::long_list() const {
+  return {reinterpret_cast<memory::Copy*>(data()), size_ / sizeof(memory::Copy)};
+}
+
+void Slot::pin_for(memory::Device& device) {
+  std::shared_ptr<void>& pin = pins_.at(static_cast<std::size_t>(device.memory().kind));
+  if (!pin) {
+    pin = device.pin(data(), footprint(size_));
+  }
+}
+
+SlotPool::SlotPool(std::uint64_t slot_size, std::uint64_t budget, fabric::Use use,
+                   std::atomic<std::uint64_t>& allocated)
+    : slot_size_(slot_size),
+      capacity_(std::max<std::uint64_t>(budget / Slot::footprint(slot_size), 1)),
+      use_(use),
+      allocated_(allocated) {}
+
+SlotPool::~SlotPool() { allocated_ -= slots_.size() * Slot::footprint(slot_size_); }
+
+std::size_t SlotPool::fair_share() const { return std::clamp<std::size_t>(capacity_ / 3, 2, 8); }
+
+Slot* SlotPool::acquire(const void* user, memory::Device* device, fabric::Registrar* registrar) {
+  const auto place = std::find(waiting_.begin(), waiting_.end(), user);
+  const auto ahead = static_cast<std::size_t>(place - waiting_.begin());
+  const std::size_t available = free_.size() + capacity_ - slots_.size();
+  Slot* slot = ahead < available ? take(device, registrar) : nullptr;
+  if (slot == nullptr && place == waiting_.end()) {
+    waiting_.push_back(user);
+  } else if (slot != nullptr && place != waiting_.end()) {
+    waiting_.erase(place);
+  }
+  return slot;
+}
+
+Slot* SlotPool::take(memory::Device* device, fabric::Registrar* registrar) {
+  if (!free_.empty()) {
+    // The last one used is the one most likely to be in the cache.
+    Slot* slot = free_.back();
+    equip(*slot, device, registrar);
+    free_.pop_back();
+    return slot;
+  }
+  if (growth_failed_) {
+    return nullptr;
+  }
+  try {
+    auto slot = std::make_unique<Slot>(slot_size_, use_);
+    equip(*slot, device, registrar);
+    free_.reserve(capacity_);
+    allocated_ += Slot::footprint(slot_size_);
+    return slots_.emplace_back(std::move(slot)).get();
+  } catch (const Error&) {
+    if (slots_.empty()) {
+      throw;
+    }
+    // Under a low memlock limit, fewer slots still get the bytes there.
+    growth_failed_ = true;
+    return nullptr;
+  }
+}
+
+}  // namespace yonder::transfer

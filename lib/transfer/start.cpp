@@ -1,0 +1,142 @@
+#include "transfer/start.hpp"
+
+#include <cstring>
+
+#include "base/error.hpp"
+#include "base/pool.hpp"
+#include "peer/node.hpp"
+#include "peer/session.hpp"
+#include "transfer/scheduler.hpp"
+
+namespace yonder::transfer {
+namespace {
+
+/// Copying this much takes about as long as queueing it would.
+constexpr std::uint64_t immediate_bytes = std::uint64_t{32} << 10;
+
+void require_usable(const Job& job, const peer::Remote& remote) {
+  const Descriptor& region = remote.descriptor;
+  if (!allows(region.access, job.write ? Access::write : Access::read)) {
+    base::fail(ErrorCode::access_denied, "the region ", base::quote(region.name), " is ",
+               job.write ? "read-only" : "write-only", "; its owner must expose it with ",
+               job.write ? "write" : "read", " access");
+  }
+  if (remote.revoked) {
+    refuse_closed(remote);
+  }
+}
+
+/// Serves a small local read of host memory in the caller's thread, without a lock. The owner does
+/// not wait for it when it closes the region, so it looks afterwards whether that has happened.
+bool read_immediately(Job& job) {
+  const peer::Neighbour* owner = job.session->neighbour();
+  if (owner == nullptr || job.write || !job.only_remote || job.layout.bytes > immediate_bytes ||
+      job.only_place.range.device != nullptr ||
+      job.only_remote->descriptor.memory.kind != Memory::Kind::host) {
+    return false;
+  }
+  peer::Remote& remote = *job.only_remote;
+  const peer::Remote::Source& source = remote.source(nullptr);
+  const Segment& segment = job.only_segment;
+  const std::byte* from = source.origin + segment.offset;
+  if (source.mapped) {
+    std::memcpy(segment.local, from, segment.size);
+  } else {
+    const iovec here{segment.local, segment.size};
+    const iovec there{const_cast<std::byte*>(from), segment.size};  // NOLINT(*-const-cast)
+    if (source.obstacle || owner->read({&here, 1}, {&there, 1}, segment.size) != 0) {
+      return false;
+    }
+  }
+  if (owner->has_cut_us_off() || remote.revoked) {
+    return false;  // The ordinary way finds the right error.
+  }
+  job.path.add({Route::local, Route::local, {}, {}, {}}, segment.size, 0);
+  return true;
+}
+
+/// Does in the caller's thread what could stall a lane: mapping and registering.
+void prepare(Job& job) {
+  const Layout& layout = job.layout;
+  const Segment& first = layout.segments.front();
+  const Place& place = layout.places[first.place];
+  const bool local = choose_local(job, *layout.remotes[first.remote], place).possible;
+  if (local && layout.remotes.size() > 1) {
+    for (const auto& remote : layout.remotes) {
+      choose_local(job, *remote, place);
+    }
+  }
+  // One stream keeps a GPU busy. And a mapping of GPU memory is only the first lane's to use.
+  job.first_lane_only =
+      job.session->neighbour() != nullptr &&
+      std::any_of(layout.remotes.begin(), layout.remotes.end(), [&](const auto& remote) {
+        return remote->descriptor.memory.kind != Memory::Kind::host &&
+               std::any_of(layout.places.begin(), layout.places.end(), [&](const Place& other) {
+                 return other.range.device != nullptr && choose_local(job, *remote, other).possible;
+               });
+      });
+  if (!local && place.block && layout.segments.size() == 1) {
+    place.block->prepare(*job.session->registrar());
+  }
+}
+
+template <typename Describe>
+std::shared_ptr<Job> start_job(peer::Session& session, Access access,
+                               const TransferOptions& options, Describe describe) {
+  auto job = std::allocate_shared<Job>(std::pmr::polymorphic_allocator<Job>(base::pool()));
+  job->session = session.shared_from_this();
+  job->write = access == Access::write;
+  job->allow_fallback = options.allow_fallback;
+  job->started = base::Clock::now();
+  Scheduler& scheduler = Scheduler::of(session);
+  try {
+    session.node().require_own_process();
+    describe(*job);
+    if (session.closed()) {
+      throw session.node().closing() ? Error(ErrorCode::context_closed, "the context was destroyed")
+                                     : session.error();
+    }
+    for (const auto& remote : job->layout.remotes) {
+      require_usable(*job, *remote);
+    }
+    if (job->layout.bytes > 0 && !read_immediately(*job)) {
+      prepare(*job);
+      scheduler.submit(job, options.timeout);
+      return job;
+    }
+  } catch (...) {
+    job->error = base::current_error();
+  }
+  scheduler.conclude(*job);
+  return job;
+}
+
+}  // namespace
+
+std::shared_ptr<Job> start(const std::shared_ptr<peer::Remote>& remote, Access access,
+                           std::uint64_t offset, ConstSpan local, const TransferOptions& options) {
+  return start_job(remote->session(), access, options, [&](Job& job) {
+    require_inside(remote->descriptor, offset, local.size());
+    job.only_remote = remote;
+    job.only_place = Place::of(local);
+    auto* data = static_cast<std::byte*>(const_cast<void*>(local.data()));  // NOLINT(*-const-cast)
+    job.only_segment = {data, offset, local.size(), 0, 0};
+    job.layout = {
+        {&job.only_segment, 1}, {&job.only_remote, 1}, {&job.only_place, 1}, local.size()};
+  });
+}
+
+std::shared_ptr<Job> start(peer::Session& session, Access access, std::shared_ptr<const Plan> plan,
+                           const TransferOptions& options) {
+  return start_job(session, access, options, [&](Job& job) {
+    if (plan) {
+      job.layout = plan->layout();
+      job.plan = std::move(plan);
+    }
+    if (!job.layout.remotes.empty() && &job.layout.remotes.front()->session() != &session) {
+      base::fail(ErrorCode::invalid_argument, "the batch has another peer's regions");
+    }
+  });
+}
+
+}  // namespace yonder::transfer

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <memory>
+
+#include "transfer/job.hpp"
+
+// The ways into the transfer layer. A refusal is returned as a job that has already failed.
+namespace yonder::transfer {
+
+std::shared_ptr<Job> start(const std::shared_ptr<peer::Remote>& remote, Access access,
+                           std::uint64_t offset, ConstSpan local, const TransferOptions& options);
+
+/// `plan` may be null, for an empty batch.
+std::shared_ptr<Job> start(peer::Session& session, Access access, std::shared_ptr<const Plan> plan,
+                           const TransferOptions& options);
+
+}  // namespace yonder::transfer
