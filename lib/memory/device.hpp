@@ -74,8 +74,10 @@ class Device : public Allocator {
  public:
   virtual std::unique_ptr<Stream> open_stream() = 0;
   /// Page-locks page-aligned host memory for every device of this kind, until the result is gone.
+  /// On a real GPU, unpinning waits for the application's running kernels, as freeing does.
   virtual std::shared_ptr<void> pin(std::byte* data, std::uint64_t size) = 0;
-  /// Why Stream::copy_all cannot use a kernel here. Empty if it can.
+  /// Why Stream::copy_all cannot use a kernel here. Empty if it can. The first call of either
+  /// loads the kernel, which on CUDA waits for the application's running kernels.
   virtual const std::string& kernel_obstacle() = 0;
 
   /// Readies a range for a NIC: blocking copies to it become synchronous, where it allows that.

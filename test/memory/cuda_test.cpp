@@ -126,6 +126,7 @@ TEST_CASE("CUDA: memory is used in its own context, and the current one stays") 
   if (!is_present(Memory::cuda())) {
     return;
   }
+  DRIVER(cuCtxSetCurrent, nullptr);
   for (int round = 0; round < 2; ++round) {
     CUcontext own = nullptr;
 #if CUDA_VERSION >= 13000

@@ -46,7 +46,7 @@ std::vector<Move> random_moves(const Shape& shape, std::uint64_t room, std::uint
 }  // namespace
 
 TEST_CASE("random copy lists do what memcpy does") {
-  constexpr std::uint64_t room = 12 * MiB;
+  constexpr std::uint64_t room = 20 * MiB;
   const std::vector<Shape> shapes{
       {"none", 0, 0, 0, 1, {}},
       {"empty pieces", 5, 0, 0, 1, {}},
@@ -57,6 +57,7 @@ TEST_CASE("random copy lists do what memcpy does") {
       {"words", 500, 1, 9000, 4, {}},
       {"odd", 1500, 0, 9000, 1, {}},
       {"large", 5, MiB, 2 * MiB, 1, {}},
+      {"many outliers", 3000, 0, 100, 1, std::vector<std::uint64_t>(70, 260 * KiB)},
       {"mixed", 3000, 0, 100, 1, {256 * KiB - 1, 256 * KiB, 256 * KiB + 1, 3 * MiB, 7 * MiB + 5}},
   };
   const base::Bytes sent = random_bytes(room, 1);

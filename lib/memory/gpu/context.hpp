@@ -23,6 +23,7 @@ class Context {
     Scope& operator=(const Scope&) = delete;
     ~Scope() { driver_.leave(saved_); }
 
+    Driver& operator*() const { return driver_; }
     Driver* operator->() const { return &driver_; }
 
    private:

@@ -1,4 +1,4 @@
-// The kernel behind Stream::copy_all. nvcc compiles this file for CUDA and hiprtc compiles it for
+// The kernels behind Stream::copy_all. nvcc compiles this file for CUDA and hiprtc compiles it for
 // HIP, so it includes nothing. Host code sees only the declarations at the top.
 #ifndef YONDER_MEMORY_GPU_COPY_KERNEL_HPP
 #define YONDER_MEMORY_GPU_COPY_KERNEL_HPP
@@ -13,21 +13,28 @@ struct Piece {
   Size size;
 };
 
+/// For yonder_copy_all: a list in pinned host memory.
 struct Job {
   const Piece* pieces;
   Size count;
-  Size largest;  ///< Larger pieces are skipped, as they would keep a few threads busy for long.
+  Size largest;  ///< Larger pieces would keep a few blocks busy for long, and are left out.
   Size group;    ///< Pieces for each blockIdx.x. The blocks along y share their tiles.
 };
 
-constexpr const char* name = "yonder_copy_all";
+constexpr unsigned most_outliers = 64;
+
+/// For yonder_copy_outliers: pieces that were left out, one for each blockIdx.x.
+struct Outliers {
+  Piece pieces[most_outliers];
+};
+
 constexpr unsigned team_size = 32;  ///< Threads that copy one tile.
 constexpr unsigned teams_per_block = 8;
 constexpr unsigned block_size = team_size * teams_per_block;
 constexpr unsigned vector_size = 16;
 constexpr unsigned vectors_per_thread = 4;
 constexpr unsigned tile_size = team_size * vectors_per_thread * vector_size;
-constexpr unsigned largest_group = 64;
+constexpr unsigned largest_group = 32;
 
 #if defined(__CUDACC__) || defined(__HIP__) || defined(YONDER_EMULATED_GPU)
 
@@ -93,6 +100,22 @@ __device__ inline void copy_tile(unsigned char* to, const unsigned char* from, u
   }
 }
 
+/// Copies this team's tiles from `tile` on, and returns its first tile of the next piece.
+__device__ inline unsigned copy_tiles(Piece piece, unsigned tile) {
+  const auto tiles = static_cast<unsigned>((piece.size + tile_size - 1) / tile_size);
+  for (; tile < tiles; tile += gridDim.y * teams_per_block) {
+    const Size offset = Size{tile} * tile_size;
+    const Size left = piece.size - offset;
+    copy_tile(piece.to + offset, piece.from + offset,
+              left < tile_size ? static_cast<unsigned>(left) : tile_size, threadIdx.x % team_size);
+  }
+  return tile - tiles;
+}
+
+__device__ inline unsigned own_team() {
+  return blockIdx.y * teams_per_block + threadIdx.x / team_size;
+}
+
 extern "C" __global__ void __launch_bounds__(block_size) yonder_copy_all(Job job) {
   constexpr unsigned words_per_piece = 3;
   static_assert(sizeof(Piece) == words_per_piece * sizeof(Size));
@@ -110,20 +133,18 @@ extern "C" __global__ void __launch_bounds__(block_size) yonder_copy_all(Job job
   __syncthreads();
 
   // The group's tiles are dealt out to the teams in turn, whatever the sizes of the pieces.
-  const unsigned teams = gridDim.y * teams_per_block;
-  unsigned tile = blockIdx.y * teams_per_block + threadIdx.x / team_size;
+  unsigned tile = own_team();
   for (unsigned word = 0; word < word_count; word += words_per_piece) {
-    const Size size = words[word + 2] <= job.largest ? words[word + 2] : 0;
-    const auto tiles = static_cast<unsigned>((size + tile_size - 1) / tile_size);
-    for (; tile < tiles; tile += teams) {
-      const Size offset = Size{tile} * tile_size;
-      copy_tile(reinterpret_cast<unsigned char*>(words[word] + offset),
-                reinterpret_cast<const unsigned char*>(words[word + 1] + offset),
-                size - offset < tile_size ? static_cast<unsigned>(size - offset) : tile_size,
-                threadIdx.x % team_size);
-    }
-    tile -= tiles;
+    const Size size = words[word + 2];
+    tile = copy_tiles(
+        {reinterpret_cast<unsigned char*>(words[word]),
+         reinterpret_cast<const unsigned char*>(words[word + 1]), size <= job.largest ? size : 0},
+        tile);
   }
+}
+
+extern "C" __global__ void __launch_bounds__(block_size) yonder_copy_outliers(Outliers outliers) {
+  copy_tiles(outliers.pieces[blockIdx.x], own_team());
 }
 
 #endif

@@ -157,21 +157,24 @@ class Cuda final : public Driver {
           "copy GPU memory");
   }
 
-  NativeKernel load_copy_kernel() override {
+  NativeModule load_kernels() override {
     if (copy_kernel_ptx[0] == '\0') {
       base::fail(ErrorCode::device_failure, "Yonder was built without a working nvcc");
     }
     CUmodule code = nullptr;
-    CUfunction function = nullptr;
     check(load_module_(&code, copy_kernel_ptx), "load the copy kernel");
-    check(find_function_(&function, code, kernel::name), "find the copy kernel");
-    return function;
+    return code;
   }
 
-  void launch(NativeStream stream, NativeKernel function, Launch launch) override {
-    void* argument = &launch.job;
-    check(launch_(static_cast<CUfunction>(function), launch.groups, launch.slices, 1,
-                  kernel::block_size, 1, 1, 0, as_stream(stream), &argument, nullptr),
+  NativeKernel find_kernel(NativeModule code, const char* name) override {
+    CUfunction kernel = nullptr;
+    check(find_function_(&kernel, static_cast<CUmodule>(code), name), "find the copy kernel");
+    return kernel;
+  }
+
+  void launch(NativeStream stream, NativeKernel kernel, Grid grid, void* argument) override {
+    check(launch_(static_cast<CUfunction>(kernel), grid.blocks_x, grid.blocks_y, 1, grid.threads, 1,
+                  1, 0, as_stream(stream), &argument, nullptr),
           "launch the copy kernel");
   }
 

@@ -9,7 +9,6 @@
 
 #include "base/error.hpp"
 #include "memory/device.hpp"
-#include "memory/gpu/launch.hpp"
 
 namespace yonder::memory::gpu {
 
@@ -17,6 +16,7 @@ namespace yonder::memory::gpu {
 using NativeContext = void*;
 using NativeStream = void*;
 using NativeEvent = void*;
+using NativeModule = void*;
 using NativeKernel = void*;
 using IpcHandle = std::array<std::byte, 64>;
 
@@ -34,6 +34,12 @@ struct Segment {
   std::uintptr_t start = 0;
   std::uint64_t size = 0;
   bool may_continue = false;  ///< The next segment can be part of the same buffer.
+};
+
+struct Grid {
+  unsigned blocks_x;
+  unsigned blocks_y;
+  unsigned threads;
 };
 
 /// The calls that differ between CUDA and HIP, with no logic of their own. Failures are thrown.
@@ -74,8 +80,9 @@ class Driver {
   /// It has high priority, and does not wait for the default stream.
   virtual NativeStream create_stream() = 0;
   virtual void copy(NativeStream stream, const Copy& copy) = 0;
-  virtual NativeKernel load_copy_kernel() = 0;
-  virtual void launch(NativeStream stream, NativeKernel kernel, Launch launch) = 0;
+  virtual NativeModule load_kernels() = 0;
+  virtual NativeKernel find_kernel(NativeModule code, const char* name) = 0;
+  virtual void launch(NativeStream stream, NativeKernel kernel, Grid grid, void* argument) = 0;
   /// Whether store() is worth trying.
   virtual bool may_store() = 0;
   /// Has the device store `value` after the stream's work so far. False if it cannot do that.

@@ -148,20 +148,23 @@ class Hip final : public Driver {
           "copy GPU memory");
   }
 
-  NativeKernel load_copy_kernel() override {
+  NativeModule load_kernels() override {
     const std::lock_guard lock(images_mutex_);
     const std::string& image = images_.emplace_front(compile_copy_kernel(library_));
     hipModule_t code = nullptr;
-    hipFunction_t function = nullptr;
     check(load_module_(&code, image.data()), "load the copy kernel");
-    check(find_function_(&function, code, kernel::name), "find the copy kernel");
-    return function;
+    return code;
   }
 
-  void launch(NativeStream stream, NativeKernel function, Launch launch) override {
-    void* argument = &launch.job;
-    check(launch_(static_cast<hipFunction_t>(function), launch.groups, launch.slices, 1,
-                  kernel::block_size, 1, 1, 0, as_stream(stream), &argument, nullptr),
+  NativeKernel find_kernel(NativeModule code, const char* name) override {
+    hipFunction_t kernel = nullptr;
+    check(find_function_(&kernel, static_cast<hipModule_t>(code), name), "find the copy kernel");
+    return kernel;
+  }
+
+  void launch(NativeStream stream, NativeKernel kernel, Grid grid, void* argument) override {
+    check(launch_(static_cast<hipFunction_t>(kernel), grid.blocks_x, grid.blocks_y, 1, grid.threads,
+                  1, 1, 0, as_stream(stream), &argument, nullptr),
           "launch the copy kernel");
   }
 

@@ -6,6 +6,7 @@ gpu_sources = files(
   'absent.cpp',
   'allocations.cpp',
   'context.cpp',
+  'list_copier.cpp',
   'marks.cpp',
   'runtime.cpp',
   'streams.cpp',

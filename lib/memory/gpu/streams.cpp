@@ -34,14 +34,12 @@ class Streams::GpuStream final : public Stream {
     unmarked_ = true;
     const bool use_kernel = copies.size() > 1 && owner_.kernel_obstacle().empty();
     const Context::Scope driver = context_.enter();
-    std::uint64_t largest_done = 0;
     if (use_kernel) {
-      const Launch launch = plan_launch(copies, total);
-      driver->launch(lane_.stream, owner_.kernel_, launch);
-      largest_done = launch.job.largest;
+      owner_.list_copier_->run(lane_.stream, copies, total);
+      return;
     }
     for (const Copy& copy : copies) {
-      if (copy.size > largest_done) {
+      if (copy.size > 0) {
         driver->copy(lane_.stream, copy);
       }
     }
@@ -119,7 +117,7 @@ const std::string& Streams::kernel_obstacle() {
   std::call_once(kernel_loaded_, [this] {
     try {
       const base::SignalGuard guard;  // The compilers in the runtimes hook signals.
-      kernel_ = context_.enter()->load_copy_kernel();
+      list_copier_ = std::make_unique<ListCopier>(*context_.enter());
     } catch (const Error& failure) {
       load_failure_ = failure.what();
     }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "memory/gpu/context.hpp"
+#include "memory/gpu/list_copier.hpp"
 #include "memory/gpu/marks.hpp"
 #include "memory/gpu/pins.hpp"
 
@@ -36,7 +37,7 @@ class Streams {
   std::vector<Lane*> idle_;
 
   std::once_flag kernel_loaded_;
-  NativeKernel kernel_ = nullptr;
+  std::unique_ptr<ListCopier> list_copier_;
   std::string load_failure_;
 };
 

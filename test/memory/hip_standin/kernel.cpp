@@ -2,6 +2,7 @@
 #include <hip/hip_runtime_api.h>
 #include <hip/hiprtc.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <span>
@@ -29,11 +30,15 @@ bool stop_at_barrier = false;
 #define __global__
 #define __shared__ static
 #define __launch_bounds__(threads)
-// The kernel has one barrier, and what precedes it can be repeated. So a block is run twice.
+// A kernel has one barrier, and what precedes it can be repeated. So a block is run twice.
 #define __syncthreads() \
   if (stop_at_barrier) return
 #define YONDER_EMULATED_GPU
 #include "memory/gpu/copy_kernel.hpp"
+
+struct ihipModuleSymbol_t {
+  std::string_view name;
+};
 
 struct _hiprtcProgram {
   std::string source;
@@ -47,7 +52,6 @@ using yonder::memory::sim::Space;
 
 /// The list, with addresses that the CPU can use. Throws where a GPU would fault.
 std::vector<kernel::Piece> translate(std::span<const kernel::Piece> pieces) {
-  standin::space().require_pinned(pieces.data(), pieces.size_bytes());
   std::vector<kernel::Piece> translated;
   translated.reserve(pieces.size());
   for (const kernel::Piece& piece : pieces) {
@@ -61,20 +65,32 @@ std::vector<kernel::Piece> translate(std::span<const kernel::Piece> pieces) {
   return translated;
 }
 
-void run_grid(kernel::Job job, dim3 grid, unsigned block_size) {
-  const std::vector<kernel::Piece> pieces = translate({job.pieces, job.count});
-  job.pieces = pieces.data();
+template <typename Argument>
+void run_grid(void (*entry)(Argument), const Argument& argument, dim3 grid, unsigned block_size) {
   gridDim = grid;
   for (blockIdx.x = 0; blockIdx.x < grid.x; ++blockIdx.x) {
     for (blockIdx.y = 0; blockIdx.y < grid.y; ++blockIdx.y) {
       for (const bool first_run : {true, false}) {
         stop_at_barrier = first_run;
         for (threadIdx.x = 0; threadIdx.x < block_size; ++threadIdx.x) {
-          kernel::yonder_copy_all(job);
+          entry(argument);
         }
       }
     }
   }
+}
+
+void copy_all(kernel::Job job, dim3 grid, unsigned block_size) {
+  standin::space().require_pinned(job.pieces, job.count * sizeof(kernel::Piece));
+  const std::vector<kernel::Piece> pieces = translate({job.pieces, job.count});
+  job.pieces = pieces.data();
+  run_grid(&kernel::yonder_copy_all, job, grid, block_size);
+}
+
+void copy_outliers(kernel::Outliers outliers, dim3 grid, unsigned block_size) {
+  const std::vector<kernel::Piece> pieces = translate({outliers.pieces, grid.x});
+  std::copy(pieces.begin(), pieces.end(), outliers.pieces);
+  run_grid(&kernel::yonder_copy_outliers, outliers, grid, block_size);
 }
 
 }  // namespace
@@ -132,10 +148,12 @@ hipError_t hipModuleLoadData(hipModule_t* module, const void* image) {
 
 hipError_t hipModuleGetFunction(hipFunction_t* function, hipModule_t module, const char* kname) {
   const std::string_view source = reinterpret_cast<const char*>(module);
-  if (source.find(std::string(kname) + "(Job job)") == std::string_view::npos) {
+  if (source.find(std::string(kname) + "(") == std::string_view::npos) {
     return standin::report(hipErrorNotFound);
   }
-  *function = reinterpret_cast<hipFunction_t>(module);
+  static ihipModuleSymbol_t all{"yonder_copy_all"};
+  static ihipModuleSymbol_t outliers{"yonder_copy_outliers"};
+  *function = all.name == kname ? &all : &outliers;
   return hipSuccess;
 }
 
@@ -148,6 +166,11 @@ hipError_t hipModuleLaunchKernel(hipFunction_t f, unsigned int gridDimX, unsigne
       blockDimX > kernel::block_size || blockDimY != 1 || blockDimZ != 1) {
     return standin::report(hipErrorInvalidValue);
   }
-  const kernel::Job job = *static_cast<const kernel::Job*>(kernelParams[0]);
-  return standin::enqueue(stream, [=] { run_grid(job, dim3(gridDimX, gridDimY), blockDimX); });
+  const dim3 grid(gridDimX, gridDimY);
+  if (f->name == "yonder_copy_all") {
+    const auto job = *static_cast<const kernel::Job*>(kernelParams[0]);
+    return standin::enqueue(stream, [=] { copy_all(job, grid, blockDimX); });
+  }
+  const auto outliers = *static_cast<const kernel::Outliers*>(kernelParams[0]);
+  return standin::enqueue(stream, [=] { copy_outliers(outliers, grid, blockDimX); });
 }
