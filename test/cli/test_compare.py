@@ -1,0 +1,81 @@
+"""How the comparison script judges and draws results, on figures made up for the purpose."""
+
+import importlib.util
+import json
+import sys
+import unittest
+
+from harness import SOURCE, ProgramTest
+
+COMPARE = (sys.executable, "-B", SOURCE / "apps/bench/compare.py")
+
+
+def case(name, gb_per_s, pieces=1, size=2**26, **references):
+    return {
+        "name": name,
+        "path": "direct",
+        "pieces": pieces,
+        "bytes": size,
+        "gb_per_s": gb_per_s,
+        "references": {label: {"gb_per_s": rate} for label, rate in references.items()},
+    }
+
+
+TENSORS = case("tensors", 0, size=0) | {
+    "p50_us": 500,
+    "references": {"registration": {"p50_us": 340}, "round_trip": {"p50_us": 20}},
+}
+RESULTS = {
+    "format_version": 1,
+    "op": "read",
+    "memory": "host",
+    "machine": {"cpu": "Made-up CPU", "gpu": "", "cores": 2},
+    "ucx_version": "0",
+    "paths": {
+        "tcp": {
+            "bench": {
+                "cases": [
+                    case("64MiB", 3, plain=4),
+                    case("8B", 0.001, size=8, plain=0.002),
+                    case("100000x576B", 2, pieces=100_000, plain=0.05),
+                    TENSORS,
+                ]
+            },
+            "reusing": {"cases": [case("64MiB", 6)]},
+            "ucx": {"64MiB": {"gb_per_s": 4}},
+            "cuda": {},
+        }
+    },
+}
+
+
+class CompareTest(ProgramTest):
+    def save(self, results):
+        return self.file("results.json", json.dumps(results).encode())
+
+    def test_verdicts(self):
+        table = self.run_program(*COMPARE, "show", self.save(RESULTS)).stdout.decode()
+        for row in (
+            r"64MiB .* rate >= 0.95x plain libfabric +0.750x +missed",
+            r"64MiB .* rate >= 1x tuned UCX +1.500x +met",
+            r"8B .* time <= 1.15x plain libfabric +2.000x +missed",
+            r"100000x576B .* 20x plain libfabric +40.000x +met",
+            r"100000x576B .* 20x tuned UCX +- +not measured",
+            r"tensors .* 8.000x +met",
+        ):
+            self.assertRegex(table, row)
+
+    def test_another_format_is_refused(self):
+        newer = self.save(RESULTS | {"format_version": 2})
+        self.assertIn("format version", self.run_program(*COMPARE, "show", newer, status=1).stderr)
+
+    @unittest.skipUnless(importlib.util.find_spec("matplotlib"), "matplotlib is not installed")
+    def test_plot(self):
+        self.run_program(*COMPARE, "plot", self.save(RESULTS), "--output", "plot.svg")
+        picture = (self.folder / "plot.svg").read_text()
+        for text in ("Host read over tcp", "Made-up CPU", "Tuned UCX", "100,000"):
+            self.assertIn(text, picture)
+
+
+if __name__ == "__main__":
+    unittest.main()
