@@ -7,3 +7,30 @@ foreach folder : ['memory', 'cli']
     subdir(folder)
   endif
 endforeach
+
+test_include = include_directories('.')
+subdir('support')
+
+# The name and the place are known to test/tools.
+yonder_tests = executable(
+  'yonder_tests',
+  harness_sources,
+  files(
+    'suite/batches.cpp',
+    'suite/concurrency.cpp',
+    'suite/connections.cpp',
+    'suite/faults.cpp',
+    'suite/handles.cpp',
+    'suite/paths.cpp',
+    'suite/providers.cpp',
+    'suite/regions.cpp',
+    'suite/transfers.cpp',
+  ),
+  cpp_args: get_option('b_sanitize') == 'none' ? [] : ['-DYONDER_TEST_SANITIZED'],
+  include_directories: test_include,
+  link_with: harness_lib,
+  dependencies: [yonder_dep, catch2_dep, threads_dep, dl_dep],
+  override_options: ['optimization=0'],
+)
+suite_depends = [strict_provider, get_variable('hip_standin_lib', [])]
+subdir('suite')

@@ -106,7 +106,7 @@ TEST_CASE("Listening beyond loopback needs a token or consent", "[connections][e
   held.listen();
   const Outcome outcome = OUTCOME(Context(listening_on("0.0.0.0:" + std::to_string(held.port()))));
   CAPTURE(outcome);
-  CHECK(outcome == ErrorCode::invalid_argument);
+  CHECK(outcome == ErrorCode::authentication_failed);
   CHECK(outcome.mentions("YONDER_TOKEN"));
 }
 

@@ -24,6 +24,25 @@ TEST_CASE("A descriptor survives its encoding", "[regions]") {
   CHECK(Descriptor::deserialize(Descriptor().serialize()) == Descriptor());
 }
 
+TEST_CASE("The first encoding of descriptors stays readable", "[regions]") {
+  // Never change this sample: users may have stored such bytes.
+  const std::string digits =
+      "594e44520100"                                  // magic, version
+      "18171615141312112827262524232221"              // owner, id
+      "020000000100000003010300"                      // size, access, memory
+      "0700000077656967687473"                        // name
+      "02000000"                                      // two keys
+      "00100000007f0000cdab00000000000000000000"      // base, key, no raw key
+      "000000000000000000000000000000000200000001fe"  // a raw key
+      "fbfcfac9cb832c44";                             // checksum
+  Bytes frozen;
+  for (std::size_t i = 0; i < digits.size(); i += 2) {
+    frozen.push_back(static_cast<std::byte>(std::stoi(digits.substr(i, 2), nullptr, 16)));
+  }
+  CHECK(Descriptor::deserialize(frozen) == sample_descriptor());
+  CHECK(compare(sample_descriptor().serialize(), frozen) == kSame);
+}
+
 TEST_CASE("A damaged descriptor is refused", "[regions]") {
   const Bytes whole = sample_descriptor().serialize();
   for (std::size_t size = 0; size < whole.size(); ++size) {
@@ -32,15 +51,11 @@ TEST_CASE("A damaged descriptor is refused", "[regions]") {
   }
   CHECK(OUTCOME(Descriptor::deserialize(Pattern{}.bytes(200))) == ErrorCode::invalid_argument);
 
-  // No byte is ignored: changing one gives an error or another descriptor.
   for (std::size_t place = 0; place < whole.size(); ++place) {
+    CAPTURE(place);
     Bytes damaged = whole;
-    damaged[place] ^= std::byte{0xff};
-    Descriptor decoded;
-    const Outcome outcome = OUTCOME(decoded = Descriptor::deserialize(damaged));
-    CAPTURE(place, outcome);
-    CHECK((outcome.succeeded() ? decoded != sample_descriptor()
-                               : outcome == ErrorCode::invalid_argument));
+    damaged[place] ^= std::byte{0x81};
+    CHECK(OUTCOME(Descriptor::deserialize(damaged)) == ErrorCode::invalid_argument);
   }
 }
 
