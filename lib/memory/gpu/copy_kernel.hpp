@@ -116,6 +116,7 @@ __device__ inline unsigned own_team() {
   return blockIdx.y * teams_per_block + threadIdx.x / team_size;
 }
 
+// NOLINTBEGIN(misc-definitions-in-headers): a kernel cannot be inline.
 extern "C" __global__ void __launch_bounds__(block_size) yonder_copy_all(Job job) {
   constexpr unsigned words_per_piece = 3;
   static_assert(sizeof(Piece) == words_per_piece * sizeof(Size));
@@ -146,6 +147,7 @@ extern "C" __global__ void __launch_bounds__(block_size) yonder_copy_all(Job job
 extern "C" __global__ void __launch_bounds__(block_size) yonder_copy_outliers(Outliers outliers) {
   copy_tiles(outliers.pieces[blockIdx.x], own_team());
 }
+// NOLINTEND(misc-definitions-in-headers)
 
 #endif
 
