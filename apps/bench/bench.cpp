@@ -91,7 +91,7 @@ std::string footing(const std::vector<Result>& results) {
   }
   return base::concat(text, "Staging memory: ", cli::format_size(initiator_staging), " here, ",
                       cli::format_size(owner_staging),
-                      " at the owner. Each case's bytes checked.\n");
+                      " at the owner. All checked bytes were right.\n");
 }
 
 }  // namespace

@@ -4,7 +4,7 @@ import importlib
 from pathlib import Path
 from typing import Any
 
-from targets import Json, facing_ucx, find_case
+from targets import Json, facing_ucx
 
 COLOURS = {
     "Yonder": "#0072b2",
@@ -19,8 +19,9 @@ SMALLEST_BYTES = 2**20
 
 def rates(memory: str, path: str, measured: Json, name: str) -> dict[str, float]:
     """GB/s by contender, leaving out those that do not go the same way."""
-    references = (find_case(measured["bench"], name) or {}).get("references", {})
-    candidates = [facing_ucx(measured, name), measured["ucx"].get(name), None, None]
+    case = facing_ucx(measured, name) or {}
+    references = case["references"]
+    candidates = [case, measured["ucx"].get(name), None, None]
     if path == "local":
         candidates[3] = references.get("copy") if memory == "host" else measured["cuda"].get(name)
     elif memory == "host":
