@@ -72,6 +72,11 @@ TEST_CASE("a forked child that frees and allocates leaves its parent's bytes alo
   const base::Bytes other = random_bytes(MiB, 2);
   for (const Memory memory : {Memory::host(), Memory::sim()}) {
     CAPTURE(to_string(memory));
+#ifdef __SANITIZE_THREAD__
+    if (memory == Memory::sim()) {
+      return skip("ThreadSanitizer lets no forked child start sim's thread");
+    }
+#endif
     auto data = allocate_with(memory, bytes);
     CHECK(succeeds_in_a_forked_child([&] {
       data.reset();

@@ -50,6 +50,11 @@ namespace {
 namespace kernel = yonder::memory::gpu::kernel;
 using yonder::memory::sim::Space;
 
+// Versions of hiprtc differ in how const their lists of strings are.
+template <typename List>
+List list_type_of(hiprtcResult (*compile)(hiprtcProgram, int, List));
+using Strings = decltype(list_type_of(&hiprtcCompileProgram));
+
 /// The list, with addresses that the CPU can use. Throws where a GPU would fault.
 std::vector<kernel::Piece> translate(std::span<const kernel::Piece> pieces) {
   std::vector<kernel::Piece> translated;
@@ -100,8 +105,8 @@ const char* hiprtcGetErrorString(hiprtcResult result) {
 }
 
 hiprtcResult hiprtcCreateProgram(hiprtcProgram* prog, const char* src, const char* /*name*/,
-                                 int /*numHeaders*/, const char** /*headers*/,
-                                 const char** /*includeNames*/) {
+                                 int /*numHeaders*/, Strings /*headers*/,
+                                 Strings /*includeNames*/) {
   *prog = new _hiprtcProgram{src, {}};
   return HIPRTC_SUCCESS;
 }
@@ -111,8 +116,7 @@ hiprtcResult hiprtcDestroyProgram(hiprtcProgram* prog) {
   return HIPRTC_SUCCESS;
 }
 
-hiprtcResult hiprtcCompileProgram(hiprtcProgram prog, int /*numOptions*/,
-                                  const char** /*options*/) {
+hiprtcResult hiprtcCompileProgram(hiprtcProgram prog, int /*numOptions*/, Strings /*options*/) {
   if (std::getenv("YONDER_STANDIN_NO_COMPILER") != nullptr) {
     prog->log = "the stand-in was told to have no compiler\n";
     return HIPRTC_ERROR_COMPILATION;
