@@ -32,5 +32,4 @@ yonder_tests = executable(
   dependencies: [yonder_dep, catch2_dep, threads_dep, dl_dep],
   override_options: ['optimization=0'],
 )
-suite_depends = [strict_provider, get_variable('hip_standin_lib', [])]
 subdir('suite')

@@ -14,17 +14,18 @@ runs = {
   'shm': {'env': {'FI_PROVIDER': 'shm'}, 'filter': brief},
 }
 
-# Naming hip makes its absence a failure.
-hip_standin = {'YONDER_TEST_MEMORY': 'host,hip'}
 if get_variable('hip_standin_dir', '') != ''
-  runs += {
-    'local (HIP stand-in)': runs['local'] + {'env': hip_standin, 'libraries': hip_standin_dir},
-    'tcp (HIP stand-in)': {
-      'env': hip_standin + {'FI_PROVIDER': 'tcp'},
-      'filter': brief,
-      'libraries': hip_standin_dir,
-    },
-  }
+  foreach name : ['local', 'tcp']
+    runs += {
+      name + ' (HIP stand-in)': {
+        # Naming hip makes its absence a failure.
+        'env': runs[name]['env'] + {'YONDER_TEST_MEMORY': 'host,hip'},
+        # The stand-in itself calls operator new for each copy.
+        'filter': runs[name]['filter'] + '~[allocations]',
+        'standin': true,
+      },
+    }
+  endforeach
 endif
 
 # It takes simulated device memory, and no other.
@@ -94,15 +95,18 @@ runs += {
 
 foreach name, run : runs
   settings = environment(run['env'] + {'YONDER_TEST_LABEL': run.get('label', name)})
-  if 'libraries' in run
-    settings.prepend('LD_LIBRARY_PATH', run['libraries'])
+  depends = [strict_provider]
+  # Meson puts each library that a test depends on in its search path, so no other run may name it.
+  if run.get('standin', false)
+    settings.prepend('LD_LIBRARY_PATH', hip_standin_dir)
+    depends += hip_standin_lib
   endif
   test(
     name.replace(':', ' '),
     yonder_tests,
     args: run['filter'],
     env: settings,
-    depends: suite_depends,
+    depends: depends,
     suite: run.get('suite', 'suite'),
     is_parallel: not run.get('alone', false),
     timeout: 600,

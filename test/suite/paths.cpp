@@ -29,6 +29,11 @@ void check_side(Route taken, Memory memory) {
   }
 }
 
+/// Device memory that is bound for another kind of memory may fall back, if it says why.
+bool must_be_local(Memory from, Memory to) {
+  return from == Memory::host() || from.kind == to.kind;
+}
+
 struct Paths {
   Path read;
   Path write;
@@ -82,12 +87,18 @@ TEST_CASE("The path says how the bytes went", "[core][paths]") {
   each_pairing([](Memory remote, Memory local) {
     const Link link;
     const Paths paths = exchange(link, {remote, 100'001}, {local, 100'001});
-    for (const Path& path : {paths.read, paths.write}) {
-      CAPTURE(path);
-      check_side(path.owner, remote);
-      check_side(path.initiator, local);
+    for (const bool writing : {false, true}) {
+      const Path& path = writing ? paths.write : paths.read;
+      CAPTURE(writing, path);
+      const bool local_is_due =
+          writing ? must_be_local(local, remote) : must_be_local(remote, local);
+      if (!local_path_is_on() || local_is_due) {
+        check_side(path.owner, remote);
+        check_side(path.initiator, local);
+      }
+      const Route fastest = local_path_is_on() ? Route::local : Route::direct;
       CHECK(path.route == std::max(path.owner, path.initiator));
-      CHECK(path.reason.empty() == (path.route != Route::staged));
+      CHECK(path.reason.empty() == (path.route == fastest));
       CHECK(to_string(path).find(to_string(path.route)) != std::string::npos);
       CHECK(to_string(path).find(path.reason) != std::string::npos);
       if (path.route == Route::local) continue;
@@ -100,28 +111,28 @@ TEST_CASE("The path says how the bytes went", "[core][paths]") {
 TEST_CASE("A fallback can be forbidden", "[paths]") {
   each_pairing([](Memory remote_memory, Memory local_memory) {
     const Link link;
-    const BlockSpec owned{remote_memory, 100'001};
-    const BlockSpec own{local_memory, owned.size};
-    const RemoteRegion remote = link.share("data", owned);
-    const Block local(link.context, own);
-    const Transfer usual = remote.read(0, local.span());
-    usual.wait();
-    local.fill(own.contents);
+    const RemoteRegion remote = link.share("data", {remote_memory, 100'001});
+    const Block local(link.context, {local_memory, remote.size()});
+    for (const bool writing : {false, true}) {
+      const auto post = [&](const TransferOptions& options) {
+        return writing ? remote.write(0, local.span(), options)
+                       : remote.read(0, local.span(), options);
+      };
+      const Transfer usual = post({});
+      usual.wait();
+      const std::string reason = usual.path().reason;
+      const Pattern theirs = Pattern::fresh();
+      const Pattern ours = Pattern::fresh();
+      link.owner.fill("data", theirs);
+      local.fill(ours);
 
-    const TransferOptions fastest_only{.allow_fallback = false};
-    const Outcome write = outcome_of(remote.write(0, local.span(), fastest_only));
-    const Outcome read = outcome_of(remote.read(0, local.span(), fastest_only));
-    CAPTURE(usual.path(), read, write);
-    CHECK(local.compare(own.contents) == kSame);
-    if (usual.path().reason.empty()) {
-      CHECK(read.succeeded());
-      CHECK(write.succeeded());
-      CHECK(link.owner.compare("data", own.contents) == kSame);
-    } else {
-      CHECK(read == ErrorCode::fallback_refused);
-      CHECK(write == ErrorCode::fallback_refused);
-      CHECK(read.mentions(usual.path().reason));
-      CHECK(read_and_compare(link.context, remote, owned.contents) == kSame);
+      const Outcome outcome = outcome_of(post({.allow_fallback = false}));
+      CAPTURE(writing, reason, outcome);
+      const bool moved = reason.empty();
+      CHECK((moved ? outcome.succeeded() : outcome == ErrorCode::fallback_refused));
+      CHECK(outcome.mentions(reason));
+      CHECK(local.compare(moved && !writing ? theirs : ours) == kSame);
+      CHECK(link.owner.compare("data", moved && writing ? ours : theirs) == kSame);
     }
   });
 }
@@ -134,17 +145,15 @@ TEST_CASE("The local path takes Buffers and the caller's memory alike", "[paths]
       for (const Origin local_origin : {Origin::buffer, Origin::caller}) {
         const Paths paths = exchange(link, {remote, 200'001, Pattern::fresh(), remote_origin, 4099},
                                      {local, 200'001, Pattern::fresh(), local_origin, 5});
-        for (const Path& path : {paths.read, paths.write}) {
+        const bool needs_copy = (remote == Memory::host() && remote_origin == Origin::caller) ||
+                                (local == Memory::host() && local_origin == Origin::caller);
+        const bool permitted = !needs_copy || cross_process_copy_is_allowed(link.owner.process());
+        const auto check = [&](const Path& path, bool due) {
           CAPTURE(remote_origin, local_origin, path);
-          const bool from_callers_host_memory =
-              (remote == Memory::host() && remote_origin == Origin::caller) ||
-              (local == Memory::host() && local_origin == Origin::caller);
-          if (from_callers_host_memory && !cross_process_copy_is_allowed(link.owner.process())) {
-            CHECK((path.route == Route::local || !path.reason.empty()));
-          } else {
-            CHECK(path.route == Route::local);
-          }
-        }
+          CHECK((path.route == Route::local || (!due && !path.reason.empty())));
+        };
+        check(paths.read, permitted && must_be_local(remote, local));
+        check(paths.write, permitted && must_be_local(local, remote));
       }
     }
   });
