@@ -93,6 +93,11 @@ RemoteKey PlainEnd::accept(Span memory) {
 }
 
 void PlainEnd::connect(const PlainInvitation& invitation, Span memory) {
+  // verbs takes the destination when the endpoint is made, and ignores the one in fi_connect.
+  if (info_->dest_addr == nullptr || info_->dest_addrlen != invitation.address.size()) {
+    base::fail(ErrorCode::incompatible_peer, "the owner's plain endpoint has another address type");
+  }
+  std::memcpy(info_->dest_addr, invitation.address.data(), invitation.address.size());
   open_endpoint(*info_, memory);
   check(fi_connect(endpoint_.get(), invitation.address.data(), invitation.secret.data(),
                    invitation.secret.size()),
