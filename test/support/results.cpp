@@ -47,17 +47,22 @@ void give_up_on_case(int /*signal*/) {
   std::abort();
 }
 
+void restart_watchdog() {
+  std::signal(SIGALRM, give_up_on_case);
+  alarm(static_cast<unsigned>(8 * patience() / std::chrono::seconds(1)));
+}
+
 }  // namespace
 
 void begin_case(const std::string& name) {
   case_name = name;
   results.clear();
   current_kinds = {kNoMemory};
-  std::signal(SIGALRM, give_up_on_case);
-  alarm(static_cast<unsigned>(8 * patience() / std::chrono::seconds(1)));
+  restart_watchdog();
 }
 
 void attribute_to(const std::vector<std::string>& kinds) {
+  restart_watchdog();
   current_kinds = kinds;
   for (const std::string& kind : kinds) results.try_emplace(kind);
 }
