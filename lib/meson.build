@@ -87,6 +87,8 @@ yonder_lib = shared_library(
     'transfer/slots.cpp',
     'transfer/start.cpp',
     'transfer/step.cpp',
+    'transfer/step_local.cpp',
+    'transfer/step_wire.cpp',
   ),
   cpp_args: '-DYONDER_VERSION="@0@"'.format(meson.project_version()),
   link_whole: memory_lib,

@@ -24,7 +24,7 @@ std::string to_string(const Path& path) {
     text = base::concat(to_string(path.initiator), " here and ", to_string(path.owner),
                         " at the owner");
   }
-  if (path.route != Route::local) {
+  if (path.initiator != Route::local && path.owner != Route::local) {
     text += " over " + base::printable(path.provider);
   }
   if (path.lanes > 1) {

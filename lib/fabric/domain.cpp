@@ -53,6 +53,10 @@ void DomainState::open(const fi_info& chosen) {
 void DomainState::open_completion_queue() {
   int status = 0;
   for (const fi_wait_obj wait : {FI_WAIT_FD, FI_WAIT_NONE}) {
+    // rxm leaves a closed endpoint in the queue's wait set, and the next fi_trywait crashes.
+    if (wait == FI_WAIT_FD && provider.offer.layered()) {
+      continue;
+    }
     // No attribute tells the largest size that the device takes.
     for (max_operations = 8192; max_operations > 0; max_operations /= 2) {
       fi_cq_attr attributes{};

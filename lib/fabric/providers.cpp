@@ -126,7 +126,7 @@ std::string Offer::conflict_with(const Offer& other, bool same_host) const {
 
 bool Provider::confirms_delivery() const {
   // The utility providers accept the flag whatever the provider below them does.
-  if (offer.name.find(';') != std::string::npos) {
+  if (offer.layered()) {
     return false;
   }
   const Info hints = make_hints(0);

@@ -23,6 +23,8 @@ struct Offer {
 
   /// Whether it works by processes on one host copying each other's memory.
   [[nodiscard]] bool host_only() const;
+  /// Whether it is a utility provider over another, such as "tcp;ofi_rxm".
+  [[nodiscard]] bool layered() const { return name.find(';') != std::string::npos; }
   /// Why it cannot talk to the peer's provider of the same name. Empty if it can.
   [[nodiscard]] std::string conflict_with(const Offer& other, bool same_host) const;
 };

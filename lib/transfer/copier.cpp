@@ -113,7 +113,7 @@ void Copier::read_process(const peer::Neighbour& process, std::span<const memory
       total += copy.size;
     }
     if (const int number = process.read(to_, from_, total); number != 0) {
-      // The provider's path then either works, or fails as it would have without the local one.
+      // A slower carrier then either works, or fails as it would have without this one.
       base::fail(ErrorCode::fallback_refused, "cross-process copy failed (process_vm_readv: ",
                  std::generic_category().message(number), ")");
     }

@@ -57,8 +57,8 @@ peer::Activity Initiator::advance() {
 
 Step& Initiator::start(Assignment assignment) {
   if (idle_.empty()) {
-    idle_.push_back(
-        &steps_.emplace_back(link_, workshop_, static_cast<std::uint32_t>(steps_.size())));
+    idle_.push_back(&steps_.emplace_back(link_, workshop_, mappings_,
+                                         static_cast<std::uint32_t>(steps_.size())));
     idle_.reserve(max_steps);
     running_.reserve(max_steps);
   }

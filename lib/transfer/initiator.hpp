@@ -15,6 +15,7 @@ class Initiator {
 
   peer::Activity advance();
   void on_answer(peer::Message type, base::Reader& in);
+  base::Time on_tick(base::Time now) { return mappings_.expire(now); }
   void stop(const Error& why) noexcept;
 
   [[nodiscard]] std::uint64_t steps_started() const { return started_; }
@@ -35,6 +36,7 @@ class Initiator {
   const Cutter cutter_;
   const std::uint64_t window_bytes_;
 
+  Mappings mappings_;
   std::deque<Step> steps_;  ///< A step's id is its index.
   std::vector<Step*> idle_;
   std::vector<Step*> running_;  ///< Oldest first.

@@ -14,6 +14,13 @@
 
 namespace yonder::transfer {
 
+/// What takes a step's bytes from one process to the other, the fastest first.
+enum class Carrier : std::uint8_t {
+  local,  ///< The side whose memory changes copies from the other's.
+  relay,  ///< The same, from a slot into which the other side has copied.
+  wire,   ///< The provider.
+};
+
 /// How one step's bytes go.
 struct Way {
   Route initiator = Route::direct;
@@ -80,7 +87,8 @@ struct Job {
   unsigned steps = 0;
   bool first_lane_only = false;
   std::uint32_t attached_lanes = 1;
-  base::Reason local_refused;  ///< Set when it started over without the local path.
+  Carrier best_carrier = Carrier::local;
+  base::Reason demoted_because;  ///< Why it started over with a slower one.
 
   std::atomic<bool> aborted = false;
   base::Time aborted_at;

@@ -31,7 +31,7 @@ class Lane final : public peer::LinkTraffic {
   }
 
   base::Time on_tick(base::Time now) override {
-    const base::Time next = responder_.on_tick(now);
+    const base::Time next = std::min(responder_.on_tick(now), initiator_.on_tick(now));
     return first_ ? std::min(next, scheduler_.enforce_deadlines(now)) : next;
   }
 

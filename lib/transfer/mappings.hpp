@@ -9,8 +9,8 @@
 
 namespace yonder::transfer {
 
-/// The buffers of a local peer that it recently wrote from. Mapping is slow, but a mapping keeps
-/// GPU memory alive after the peer frees it, so unused ones are soon dropped.
+/// A local peer's slots and buffers that were recently copied from. Mapping is slow, but a mapping
+/// keeps GPU memory alive after the peer frees it, so unused ones are soon dropped.
 class Mappings {
  public:
   /// Throws ErrorCode::fallback_refused, with the reason, if it cannot be mapped.

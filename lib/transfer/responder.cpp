@@ -85,8 +85,11 @@ bool Responder::acquire_slot(Errand& errand, memory::Device* device, bool for_wi
 }
 
 bool Responder::fetch(Errand& errand, base::Reader& in) {
+  errand.relayed = in.flag();
+  in.require(!errand.relayed || link_.session().neighbour() != nullptr,
+             "the peer is not on the local path");
   const PieceSummary summary = summarize_pieces(in, link_.grants(), Access::read);
-  if (!acquire_slot(errand, summary.device, true)) {
+  if (!acquire_slot(errand, summary.device, !errand.relayed)) {
     return false;
   }
   Slot& slot = *errand.slot;
@@ -136,6 +139,7 @@ bool Responder::pull(Errand& errand, base::Reader& in) {
   const auto size = in.get<std::uint64_t>();
   const base::ByteView handle = in.blob();
   const auto offset = in.get<std::uint64_t>();
+  const bool relayed = in.flag();
   const bool bypass_cache = in.flag();
   const PieceSummary summary = summarize_pieces(in, link_.grants(), Access::write);
   memory::Device* device = summary.device;
@@ -147,7 +151,8 @@ bool Responder::pull(Errand& errand, base::Reader& in) {
   if (!handle.empty()) {
     errand.mapping = mappings_.get(from_host ? memory::host() : *device, handle, offset, size,
                                    link_.worker().now());
-    source = {const_cast<std::byte*>(errand.mapping.get()), size, address};  // NOLINT(*-const-cast)
+    source = {const_cast<std::byte*>(errand.mapping.get()), size,  // NOLINT(*-const-cast)
+              relayed ? std::nullopt : std::optional(address)};
   } else if (!from_host) {
     in.require(writer->is_this_process(), "it names GPU memory without a handle");
     if (source_memory != device->memory()) {
@@ -178,11 +183,14 @@ void Responder::answer(Errand& errand) {
   const bool leases = errand.request == Message::fetch || errand.request == Message::reserve;
   base::Writer out = link_.send(leases ? Message::lease : Message::done);
   peer::put_reason(out.put(errand.id), errand.obstacle);
-  if (leases) {
-    fabric::put_key(out, errand.slot->registrations().require(link_.registrar()).key());
-    errand.state = Errand::State::leased;
+  if (!leases) {
+    return reset(errand);
+  }
+  errand.state = Errand::State::leased;
+  if (errand.relayed) {
+    peer::put_share(out, errand.slot->share());
   } else {
-    reset(errand);
+    fabric::put_key(out, errand.slot->registrations().require(link_.registrar()).key());
   }
 }
 
@@ -200,6 +208,7 @@ void Responder::reset(Errand& errand) noexcept {
   }
   errand.mapping.reset();
   errand.obstacle.reset();
+  errand.relayed = false;
   errand.state = Errand::State::idle;
 }
 

@@ -30,7 +30,8 @@ class Responder {
     std::uint32_t id = 0;
     State state = State::idle;
     peer::Message request{};
-    base::Bytes body;  ///< Kept while it is queued.
+    bool relayed = false;  ///< The peer maps the slot instead of using its key.
+    base::Bytes body;      ///< Kept while it is queued.
     Slot* slot = nullptr;
     Copying copying;
     base::Reason obstacle;

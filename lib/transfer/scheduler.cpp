@@ -162,11 +162,13 @@ void Scheduler::report(const Assignment& assignment, const Way& way, const peer:
   std::unique_lock lock(mutex_);
   --job.steps;
   last_progress_ = link.worker().now();
+  const Carrier carrier = assignment.slice.carrier;
   const bool start_over = failure != nullptr && failure->code() == ErrorCode::fallback_refused &&
-                          assignment.slice.local && job.allow_fallback;
-  if (start_over && !job.local_refused && !job.error) {
+                          carrier != Carrier::wire && job.allow_fallback;
+  if (start_over && job.best_carrier <= carrier && !job.error) {
     // Moving the same bytes twice does no harm.
-    job.local_refused = base::reason(failure->what());
+    job.best_carrier = carrier == Carrier::local ? Carrier::relay : Carrier::wire;
+    job.demoted_because = base::reason(failure->what());
     job.next_segment = job.next_offset = job.bytes_cut = 0;
     job.first_lane_only = false;
     job.path = {};

@@ -49,7 +49,7 @@ class Scheduler final : public peer::SessionTraffic {
 
   // For the lanes, under their own lock.
   std::optional<Assignment> take(peer::Link& link, const Cutter& cutter, const Appetite& appetite);
-  /// ErrorCode::fallback_refused from a local step starts the job over, through the provider.
+  /// ErrorCode::fallback_refused from the local path starts the job over with the next Carrier.
   void report(const Assignment& assignment, const Way& way, const peer::Link& link,
               const Error* failure) noexcept;
   /// Returns when the next deadline falls.

@@ -43,10 +43,10 @@ bool goes_with(const Job& job, const Slice& slice, const Segment& next) {
   }
   if (remote.descriptor.memory != first_remote.descriptor.memory ||
       device != layout.places[slice.first().place].range.device ||
-      choose_local(job, remote, place).possible != slice.local) {
+      choose_carrier(job, remote, place).carrier != slice.carrier) {
     return false;
   }
-  if (!slice.local) {
+  if (slice.carrier != Carrier::local) {
     return true;
   }
   // One slice has one way of reaching its source.
@@ -73,32 +73,33 @@ bool Slice::is_contiguous_there() const {
          }) == segments.end();
 }
 
-LocalChoice choose_local(const Job& job, peer::Remote& remote, const Place& place) {
-  static const base::Reason mixed_kinds =
-      base::reason("the local path copies GPU memory only to the same kind of GPU");
+CarrierChoice choose_carrier(const Job& job, peer::Remote& remote, const Place& place) {
   static const base::Reason second_reader =
       base::reason("the local path has this region mapped for another GPU");
 
   const peer::Session& session = *job.session;
-  if (session.neighbour() == nullptr || job.local_refused) {
-    return {false, job.local_refused ? job.local_refused : session.terms.local_obstacle};
+  if (session.neighbour() == nullptr) {
+    return {Carrier::wire, session.terms.local_obstacle};
+  }
+  if (job.best_carrier != Carrier::local) {
+    return {job.best_carrier, job.demoted_because};
   }
   memory::Device* device = place.range.device;
   const Memory::Kind here = memory_of(device).kind;
   const Memory::Kind there = remote.descriptor.memory.kind;
   if ((job.write ? here : there) != Memory::Kind::host && here != there) {
-    return {false, mixed_kinds};
+    // Mapping the source would start a GPU runtime in a process that may have no use for one.
+    return {Carrier::relay, nullptr};
   }
-  if (job.write) {
-    const bool shareable = device != nullptr || (place.block && place.block->owns_memory());
-    const base::Reason& obstacle = session.terms.peer_read_obstacle;
-    return shareable || !obstacle ? LocalChoice{true, nullptr} : LocalChoice{false, obstacle};
+  base::Reason obstacle;
+  if (!job.write) {
+    const peer::Remote::Source& source = remote.source(device);
+    const bool foreign = there != Memory::Kind::host && source.reader != device;
+    obstacle = foreign && !source.obstacle ? second_reader : source.obstacle;
+  } else if (device == nullptr && !(place.block && place.block->owns_memory())) {
+    obstacle = session.terms.peer_read_obstacle;
   }
-  const peer::Remote::Source& source = remote.source(device);
-  if (there != Memory::Kind::host && !source.obstacle && source.reader != device) {
-    return {false, second_reader};
-  }
-  return {!source.obstacle, source.obstacle};
+  return {obstacle ? Carrier::relay : Carrier::local, obstacle};
 }
 
 Cutter::Cutter(peer::Link& link)
@@ -107,17 +108,17 @@ Cutter::Cutter(peer::Link& link)
       pack_below_(link.node().settings().pack_below.value_or(default_pack_below(link.provider()))) {
 }
 
-Cutter::Limits Cutter::local_limits(const Job& job, const peer::Remote& remote,
+Cutter::Limits Cutter::local_limits(const Job& job, Carrier carrier, const peer::Remote& remote,
                                     const Place& place) const {
   const bool device_here = place.range.device != nullptr;
   const bool device_there = remote.descriptor.memory.kind != Memory::Kind::host;
-  if (device_here && device_there) {
+  if (carrier == Carrier::local && device_here && device_there) {
     // A write's list crosses the control connection, where a long one would delay the first copy.
     const std::size_t segments =
         job.write ? Slot::max_pieces(slot_size_) : slot_size_ / sizeof(memory::Copy);
     return {device_slice_bytes, device_slice_bytes, segments, 4 * MiB};
   }
-  if (device_here || device_there) {
+  if (carrier == Carrier::relay || device_here || device_there) {
     return {slot_size_, slot_size_, Slot::max_pieces(slot_size_), slot_size_};
   }
   return {host_slice_bytes, host_slice_bytes, Copier::scratch_pieces, host_slice_bytes};
@@ -145,12 +146,13 @@ Slice Cutter::cut(Job& job) const {
   if (remote.revoked) {
     refuse_closed(remote);
   }
-  LocalChoice choice = choose_local(job, remote, place);
-  const Limits limits =
-      choice.possible ? local_limits(job, remote, place) : wire_limits(remote, place);
+  CarrierChoice choice = choose_carrier(job, remote, place);
+  const Limits limits = choice.carrier == Carrier::wire
+                            ? wire_limits(remote, place)
+                            : local_limits(job, choice.carrier, remote, place);
   Slice slice{rest.first(1), job.next_offset,
-              std::min(first.size - job.next_offset, limits.bytes_alone), choice.possible,
-              std::move(choice.obstacle)};
+              std::min(first.size - job.next_offset, limits.bytes_alone), choice.carrier,
+              std::move(choice.reason)};
 
   if (slice.bytes == first.size && first.size < limits.alone_from) {
     std::size_t count = 1;

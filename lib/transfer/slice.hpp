@@ -18,8 +18,8 @@ struct Slice {
   std::span<const Segment> segments;
   std::uint64_t skip = 0;  ///< Bytes left out at the start of a single segment.
   std::uint64_t bytes = 0;
-  bool local = false;
-  base::Reason not_local_because;
+  Carrier carrier = Carrier::wire;
+  base::Reason carrier_reason;
 
   [[nodiscard]] const Segment& first() const { return segments.front(); }
   [[nodiscard]] std::uint64_t size_of(const Segment& segment) const {
@@ -29,14 +29,13 @@ struct Slice {
   [[nodiscard]] bool is_contiguous_there() const;
 };
 
-/// Whether the local path can join a region and some local memory.
-struct LocalChoice {
-  bool possible = false;
-  base::Reason obstacle;  ///< Null too if the path was never an option.
+struct CarrierChoice {
+  Carrier carrier = Carrier::wire;
+  base::Reason reason;  ///< Null unless a faster one should have been possible.
 };
 
 /// For a read this maps the region on first use, which can be slow.
-LocalChoice choose_local(const Job& job, peer::Remote& remote, const Place& place);
+CarrierChoice choose_carrier(const Job& job, peer::Remote& remote, const Place& place);
 
 /// Cuts jobs into the slices that suit one link.
 class Cutter {
@@ -54,7 +53,7 @@ class Cutter {
     std::uint64_t alone_from;  ///< Segments of this size or more get slices of their own.
   };
 
-  [[nodiscard]] Limits local_limits(const Job& job, const peer::Remote& remote,
+  [[nodiscard]] Limits local_limits(const Job& job, Carrier carrier, const peer::Remote& remote,
                                     const Place& place) const;
   [[nodiscard]] Limits wire_limits(const peer::Remote& remote, const Place& place) const;
 

@@ -1,6 +1,5 @@
 #include "transfer/slots.hpp"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,17 +8,6 @@
 
 namespace yonder::transfer {
 namespace {
-
-std::shared_ptr<std::byte> map_pages(std::uint64_t size) {
-  void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-  if (pages == MAP_FAILED) {
-    throw base::system_error("allocate staging memory");
-  }
-  // After a fork, copy-on-write could part these pages from the ones that a device has pinned.
-  madvise(pages, size, MADV_DONTFORK);
-  return {static_cast<std::byte*>(pages), [size](std::byte* data) { munmap(data, size); }};
-}
 
 void equip(Slot& slot, memory::Device* device, fabric::Registrar* registrar) {
   if (device != nullptr) {
@@ -38,7 +26,9 @@ std::uint64_t Slot::footprint(std::uint64_t size) {
 }
 
 Slot::Slot(std::uint64_t size, fabric::Use use)
-    : size_(size), memory_(map_pages(footprint(size))), registrations_({data(), size}, use) {}
+    : size_(size),
+      memory_(memory::host().allocate(footprint(size))),
+      registrations_({data(), size}, use) {}
 
 std::span<memory::Copy> Slot::list() const {
   return {reinterpret_cast<memory::Copy*>(data() + size_), max_pieces(size_)};
@@ -46,6 +36,13 @@ std::span<memory::Copy> Slot::list() const {
 
 std::span<memory::Copy> Slot::long_list() const {
   return {reinterpret_cast<memory::Copy*>(data()), size_ / sizeof(memory::Copy)};
+}
+
+const memory::Share& Slot::share() {
+  if (share_.handle.empty()) {
+    share_ = memory::host().share(data(), size_);
+  }
+  return share_;
 }
 
 void Slot::pin_for(memory::Device& device) {

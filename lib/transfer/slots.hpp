@@ -26,11 +26,14 @@ class Slot {
   /// For copies that do not pass through the slot, whose list may then take the payload's place.
   [[nodiscard]] std::span<memory::Copy> long_list() const;
   [[nodiscard]] fabric::Registrations& registrations() { return registrations_; }
+  /// For a peer on the local path.
+  const memory::Share& share();
   void pin_for(memory::Device& device);
 
  private:
   const std::uint64_t size_;
   std::shared_ptr<std::byte> memory_;
+  memory::Share share_;
   std::array<std::shared_ptr<void>, 4> pins_;
   fabric::Registrations registrations_;
 };

@@ -1,5 +1,6 @@
 #include "transfer/start.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/error.hpp"
@@ -58,25 +59,22 @@ bool read_immediately(Job& job) {
 /// Does in the caller's thread what could stall a lane: mapping and registering.
 void prepare(Job& job) {
   const Layout& layout = job.layout;
-  const Segment& first = layout.segments.front();
-  const Place& place = layout.places[first.place];
-  const bool local = choose_local(job, *layout.remotes[first.remote], place).possible;
-  if (local && layout.remotes.size() > 1) {
-    for (const auto& remote : layout.remotes) {
-      choose_local(job, *remote, place);
+  if (job.session->neighbour() == nullptr) {
+    for (const Place& place : layout.places) {
+      if (place.block) {
+        place.block->prepare(*job.session->registrar());
+      }
     }
+    return;
   }
-  // One stream keeps a GPU busy. And a mapping of GPU memory is only the first lane's to use.
-  job.first_lane_only =
-      job.session->neighbour() != nullptr &&
-      std::any_of(layout.remotes.begin(), layout.remotes.end(), [&](const auto& remote) {
-        return remote->descriptor.memory.kind != Memory::Kind::host &&
-               std::any_of(layout.places.begin(), layout.places.end(), [&](const Place& other) {
-                 return other.range.device != nullptr && choose_local(job, *remote, other).possible;
-               });
-      });
-  if (!local && place.block && layout.segments.size() == 1) {
-    place.block->prepare(*job.session->registrar());
+  const auto on_device = std::find_if(layout.places.begin(), layout.places.end(),
+                                      [](const Place& place) { return place.range.device; });
+  const Place& place = on_device != layout.places.end() ? *on_device : layout.places.front();
+  for (const auto& remote : layout.remotes) {
+    // One stream keeps a GPU busy. And a mapping of GPU memory is only the first lane's to use.
+    job.first_lane_only |= choose_carrier(job, *remote, place).carrier == Carrier::local &&
+                           place.range.device != nullptr &&
+                           remote->descriptor.memory.kind != Memory::Kind::host;
   }
 }
 

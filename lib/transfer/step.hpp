@@ -8,6 +8,7 @@
 #include "fabric/endpoint.hpp"
 #include "peer/link.hpp"
 #include "transfer/engine.hpp"
+#include "transfer/mappings.hpp"
 #include "transfer/scheduler.hpp"
 
 namespace yonder::transfer {
@@ -27,8 +28,8 @@ class Step final : public fabric::Request {
     over,
   };
 
-  Step(peer::Link& link, Workshop& workshop, std::uint32_t id)
-      : link_(link), workshop_(workshop), id_(id) {}
+  Step(peer::Link& link, Workshop& workshop, Mappings& mappings, std::uint32_t id)
+      : link_(link), workshop_(workshop), mappings_(mappings), id_(id) {}
 
   void start(Assignment assignment, std::uint64_t number);
   /// Goes as far as it can without blocking. `progressed` is set if that was anywhere.
@@ -44,7 +45,7 @@ class Step final : public fabric::Request {
   [[nodiscard]] std::uint64_t number() const { return number_; }
 
  private:
-  enum class Stage : std::uint8_t { choose, prepare, transmit, deliver, conclude, over };
+  enum class Stage : std::uint8_t { choose, prepare, transmit, deliver, commit, confirm, over };
 
   [[nodiscard]] const Job& job() const { return *assignment_.job; }
   [[nodiscard]] const Slice& slice() const { return assignment_.slice; }
@@ -54,24 +55,38 @@ class Step final : public fabric::Request {
     return *job().layout.remotes[slice().first().remote];
   }
 
+  [[nodiscard]] bool by_wire() const { return slice().carrier == Carrier::wire; }
+  [[nodiscard]] bool bypasses_cache() const;
+
+  // In step.cpp: what all carriers share.
   /// Returns false if it has to wait for a slot.
   bool run_stage();
-  void choose_local_way();
-  void choose_initiator_side();
-  void choose_owner_side();
   bool acquire_slot();
-  void prepare();
-  void pull_from_owner();
-  void ask_owner_to_pull();
-  void transmit();
-  void deliver();
-  void conclude();
+  /// Gathers into `buffer` for a write, and scatters from it for a read.
+  [[nodiscard]] CopyList list_through(std::byte* buffer, std::span<memory::Copy> room) const;
   void copy_through_slot();
   base::Writer ask(peer::Message type);
   void release_lease();
+  void require_owner_kept_memory() const;
+
+  // In step_wire.cpp.
+  void choose_initiator_side();
+  void choose_owner_side();
+  void prepare_wire();
+  void transmit();
+  void deliver();
+  void commit();
+
+  // In step_local.cpp.
+  void choose_local_way();
+  void prepare_local();
+  void copy_local();
+  void pull_from_region();
+  void ask_owner_to_pull();
 
   peer::Link& link_;
   Workshop& workshop_;
+  Mappings& mappings_;
   const std::uint32_t id_;
 
   Assignment assignment_;
@@ -84,7 +99,9 @@ class Step final : public fabric::Request {
   Slot* slot_ = nullptr;
   std::unique_ptr<fabric::Registered> own_registration_;
   bool needs_flush_there_ = false;
-  std::optional<fabric::ImportedKey> lease_;
+  bool leased_ = false;  ///< A slot of the owner's, which one of the next two reaches.
+  fabric::ImportedKey lease_key_;
+  std::shared_ptr<const std::byte> lease_mapping_;
 
   bool on_wire_ = false;
   bool awaiting_lease_ = false;

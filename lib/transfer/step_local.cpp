@@ -1,0 +1,102 @@
+#include <utility>
+
+#include "base/error.hpp"
+#include "peer/session.hpp"
+#include "transfer/piece_list.hpp"
+#include "transfer/step.hpp"
+
+// A Step between two processes on one host.
+namespace yonder::transfer {
+
+using peer::Message;
+
+void Step::choose_local_way() {
+  const bool relayed = slice().carrier == Carrier::relay;
+  way_.initiator = way_.owner = Route::local;
+  way_.connection_reason = slice().carrier_reason;
+  if (way_.connection_reason) {
+    (write ? way_.initiator : way_.owner) = Route::staged;
+  }
+  const bool from_host = relayed || remote().descriptor.memory.kind == Memory::Kind::host;
+  needs_slot_ = write ? relayed : device() != nullptr && (from_host || slice().segments.size() > 1);
+  if (needs_slot_) {
+    way_.initiator_reason = workshop_.copier.obstacle(device(), slice().segments.size());
+  }
+}
+
+void Step::prepare_local() {
+  if (slice().carrier == Carrier::relay && write) {
+    copy_through_slot();
+  } else if (slice().carrier == Carrier::relay) {
+    base::Writer out = ask(Message::fetch);
+    put_pieces(out.flag(true), job().layout, slice(), false);
+  }
+}
+
+void Step::copy_local() {
+  if (write) {
+    ask_owner_to_pull();
+  } else if (leased_) {
+    auto* const source = const_cast<std::byte*>(lease_mapping_.get());  // NOLINT(*-const-cast)
+    const auto room = slot_ != nullptr ? slot_->list() : workshop_.copier.scratch();
+    copying_ = workshop_.copier.pull(device(), list_through(source, room), nullptr, slot_);
+    release_lease();
+  } else {
+    pull_from_region();
+  }
+}
+
+void Step::pull_from_region() {
+  const bool bounces = device() != nullptr && remote().descriptor.memory.kind == Memory::Kind::host;
+  std::span<memory::Copy> room = workshop_.copier.scratch();
+  if (slot_ != nullptr) {
+    room = bounces ? slot_->list() : slot_->long_list();
+  }
+  const Slice& part = slice();
+  const CopyList list{room.first(part.segments.size()), size, bypasses_cache()};
+  memory::Copy* copy = list.copies.data();
+  std::uint32_t current = UINT32_MAX;
+  const std::byte* origin = nullptr;
+  for (const Segment& segment : part.segments) {
+    if (std::exchange(current, segment.remote) != segment.remote) {
+      origin = job().layout.remotes[current]->source(device()).origin;
+    }
+    *copy++ = {segment.local, origin + segment.offset, segment.size};
+  }
+  if (list.copies.size() == 1) {
+    list.copies[0] = {list.copies[0].to + part.skip, list.copies[0].from + part.skip, size};
+  }
+  const peer::Neighbour* process =
+      remote().source(device()).mapped ? nullptr : link_.session().neighbour();
+  copying_ = workshop_.copier.pull(device(), list, process, bounces ? slot_ : nullptr);
+}
+
+void Step::ask_owner_to_pull() {
+  const bool relayed = slot_ != nullptr;
+  const fabric::Range range = relayed ? fabric::Range{slot_->data(), slot_->size()} : place().range;
+  Block* const block = place().block.get();
+  memory::Share own_share;
+  const memory::Share* share = &own_share;
+  try {
+    if (relayed) {
+      share = &slot_->share();
+    } else if (range.device == nullptr) {
+      share = block != nullptr && block->owns_memory() ? &block->share() : share;
+    } else if (link_.session().neighbour()->is_this_process()) {
+      // It needs no mapping, and GPU runtimes refuse to map a process's own memory.
+    } else if (block != nullptr) {
+      share = &block->share();
+    } else {
+      own_share = range.device->share(range.data, range.size);
+    }
+  } catch (const Error& refusal) {
+    throw Error(ErrorCode::fallback_refused, refusal.what());
+  }
+  base::Writer out = ask(Message::pull);
+  peer::put_memory(out, memory_of(range.device));
+  out.put(std::uint64_t{reinterpret_cast<std::uintptr_t>(range.data)}).put(range.size);
+  peer::put_share(out, *share);
+  put_pieces(out.flag(relayed).flag(bypasses_cache()), job().layout, slice(), !relayed);
+}
+
+}  // namespace yonder::transfer
