@@ -36,7 +36,7 @@ endif
 subdir('lib')
 install_subdir('include/yonder', install_dir: get_option('includedir'))
 
-foreach folder : ['apps', 'test/strict', 'test']
+foreach folder : ['apps', 'test/strict', 'test', 'test/wire']
   if fs.exists(folder / 'meson.build')
     subdir(folder)
   endif

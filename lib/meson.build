@@ -30,10 +30,12 @@ fabric_lib = static_library(
   files(
     'fabric/domain.cpp',
     'fabric/endpoint.cpp',
+    'fabric/hang_up.cpp',
     'fabric/library.cpp',
     'fabric/providers.cpp',
     'fabric/registrar.cpp',
     'fabric/registrations.cpp',
+    'fabric/turnstile.cpp',
   ),
   dependencies: [base_dep, libfabric_headers_dep],
   gnu_symbol_visibility: 'inlineshidden',
@@ -93,7 +95,8 @@ yonder_lib = shared_library(
   cpp_args: '-DYONDER_VERSION="@0@"'.format(meson.project_version()),
   link_whole: memory_lib,
   dependencies: [base_dep, fabric_dep],
-  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'yonder.map',
+  # Never unloaded, because some of its threads and fork handlers last as long as the process.
+  link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + meson.current_source_dir() / 'yonder.map'],
   link_depends: 'yonder.map',
   gnu_symbol_visibility: 'inlineshidden',
   version: meson.project_version(),

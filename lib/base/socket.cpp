@@ -85,10 +85,10 @@ int finish_connecting(const Fd& socket, const Address& address, Time deadline) {
 }
 
 template <typename Getter>
-Address end_of(const Fd& socket, Getter getter) {
+Address end_of(int socket, Getter getter) {
   sockaddr_storage storage{};
   socklen_t size = sizeof storage;
-  getter(socket.get(), reinterpret_cast<sockaddr*>(&storage), &size);
+  getter(socket, reinterpret_cast<sockaddr*>(&storage), &size);
   return {&storage, size};
 }
 
@@ -130,9 +130,9 @@ std::vector<Address> Address::resolve(std::string_view text) {
   return addresses;
 }
 
-Address Address::local_end(const Fd& socket) { return end_of(socket, getsockname); }
+Address Address::local_end(int socket) { return end_of(socket, getsockname); }
 
-Address Address::remote_end(const Fd& socket) { return end_of(socket, getpeername); }
+Address Address::remote_end(int socket) { return end_of(socket, getpeername); }
 
 const sockaddr* Address::data() const { return reinterpret_cast<const sockaddr*>(&storage_); }
 

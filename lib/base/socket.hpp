@@ -19,8 +19,9 @@ class Address {
 
   /// All that "HOST:PORT" stands for, IPv4 first.
   static std::vector<Address> resolve(std::string_view text);
-  static Address local_end(const Fd& socket);
-  static Address remote_end(const Fd& socket);
+  /// Of no family, if there is no such end.
+  static Address local_end(int socket);
+  static Address remote_end(int socket);
 
   [[nodiscard]] const sockaddr* data() const;
   [[nodiscard]] socklen_t size() const;

@@ -114,6 +114,35 @@ EndpointState* DomainState::find_connecting(const fid* object) const {
   return found == connecting.end() ? nullptr : *found;
 }
 
+bool DomainState::poll() {
+  const Turnstile::Turn turn(turnstile.get());
+  if (!turn) {
+    return false;
+  }
+  std::array<fi_cq_entry, 32> entries;  // NOLINT(*-member-init)
+  const ssize_t count = fi_cq_read(completions.get(), entries.data(), entries.size());
+  for (ssize_t i = 0; i < count; ++i) {
+    auto* operation = static_cast<Operation*>(entries[static_cast<std::size_t>(i)].op_context);
+    if (operation != nullptr && operation->endpoint != nullptr) {
+      EndpointState& endpoint = *std::exchange(operation->endpoint, nullptr);
+      free_operations.push_back(operation);
+      --in_flight;
+      endpoint.complete(*operation->request);
+    }
+  }
+  if (count == -FI_EAVAIL) {
+    take_failed_completion();
+  } else if (count == -FI_EAGAIN && !abandoned.empty()) {
+    free_operations.insert(free_operations.end(), abandoned.begin(), abandoned.end());
+    abandoned.clear();
+  }
+  std::erase_if(backlogged, [](EndpointState* endpoint) {
+    endpoint->listed_as_backlogged = !endpoint->post_backlog();
+    return !endpoint->listed_as_backlogged;
+  });
+  return count > 0 || count == -FI_EAVAIL;
+}
+
 void DomainState::take_failed_completion() {
   fi_cq_err_entry failure{};
   if (fi_cq_readerr(completions.get(), &failure, 0) <= 0) {
@@ -122,6 +151,7 @@ void DomainState::take_failed_completion() {
   // shm reports a dead peer without a context. The control connection reports it too.
   const auto* operation = static_cast<const Operation*>(failure.op_context);
   if (operation != nullptr && operation->endpoint != nullptr) {
+    ++operation->endpoint->failed_operations;
     operation->endpoint->fail(
         call_error(operation->request->write ? "a write" : "a read", -std::abs(failure.err)));
   }
@@ -157,33 +187,10 @@ const Provider& Domain::provider() const { return state_->provider; }
 const std::shared_ptr<Registrar>& Domain::registrar() const { return state_->registrar; }
 
 bool Domain::poll() {
-  DomainState& self = *state_;
-  std::array<fi_cq_entry, 32> entries;  // NOLINT(*-member-init)
-  const ssize_t count = fi_cq_read(self.completions.get(), entries.data(), entries.size());
-  for (ssize_t i = 0; i < count; ++i) {
-    auto* operation = static_cast<Operation*>(entries[static_cast<std::size_t>(i)].op_context);
-    if (operation != nullptr && operation->endpoint != nullptr) {
-      EndpointState& endpoint = *std::exchange(operation->endpoint, nullptr);
-      self.free_operations.push_back(operation);
-      --self.in_flight;
-      endpoint.complete(*operation->request);
-    }
-  }
-  if (count == -FI_EAVAIL) {
-    self.take_failed_completion();
-  } else if (count == -FI_EAGAIN && !self.abandoned.empty()) {
-    self.free_operations.insert(self.free_operations.end(), self.abandoned.begin(),
-                                self.abandoned.end());
-    self.abandoned.clear();
-  }
-  std::erase_if(self.backlogged, [](EndpointState* endpoint) {
-    endpoint->listed_as_backlogged = !endpoint->post_backlog();
-    return !endpoint->listed_as_backlogged;
-  });
-  if (!self.connecting.empty()) {
+  if (!state_->connecting.empty()) {
     poll_connections();
   }
-  return count > 0 || count == -FI_EAVAIL;
+  return state_->poll();
 }
 
 // FI_SHUTDOWN is ignored: the control connection and failed operations both say as much.

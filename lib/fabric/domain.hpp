@@ -10,7 +10,8 @@ namespace yonder::fabric {
 struct DomainState;
 
 /// One provider opened on one NIC, with the queues that its endpoints share. It must outlive them.
-/// One thread at a time uses it and its endpoints.
+/// One thread at a time uses it and its endpoints. A host-only provider's has a single endpoint, so
+/// that polling it involves no other peer.
 class Domain {
  public:
   explicit Domain(const Provider& provider);

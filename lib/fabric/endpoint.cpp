@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/signals.hpp"
+#include "fabric/hang_up.hpp"
 #include "fabric/state.hpp"
 
 namespace yonder::fabric {
@@ -23,14 +24,49 @@ std::array<std::byte, max_address_size + 1> padded(base::ByteView address) {
   return result;
 }
 
+Info with_destination(const fi_info& info, base::ByteView address) {
+  auto destination = padded(address);
+  fi_info view = info;
+  view.dest_addr = destination.data();
+  view.dest_addrlen = std::clamp(address.size(), info.src_addrlen, max_address_size);
+  return duplicate(&view);
+}
+
 }  // namespace
 
 EndpointState::~EndpointState() {
+  if (in_flight > failed_operations && must_hang_up_before_closing(domain.provider.offer)) {
+    break_reads();
+  }
   if (registrar != domain.registrar && registrar) {
     registrar->close();
   }
   endpoint.reset();
   domain.forget(*this);
+}
+
+void EndpointState::break_reads() {
+  broken = true;
+  std::array<std::byte, max_address_size> name{};
+  std::size_t size = name.size();
+  fi_getname(&endpoint->fid, name.data(), &size);
+  const std::string own = base::Address(name.data(), size).text();
+  if (!addresses) {
+    size = name.size();
+    fi_getpeer(endpoint.get(), name.data(), &size);
+    peer_name.assign(name.begin(), name.end());
+  }
+  const std::string theirs = base::Address(peer_name.data(), peer_name.size()).text();
+  hang_up([&](const base::Address& own_end, const base::Address& peer_end) {
+    // Without connections, the names are those of two listeners, and either side may have dialed.
+    return addresses ? own_end.text() == own || peer_end.text() == theirs
+                     : own_end.text() == own && peer_end.text() == theirs;
+  });
+  // What the socket already holds is still read, which takes far less than this.
+  const base::Time deadline = base::after(std::chrono::milliseconds(250));
+  while (in_flight > failed_operations && base::Clock::now() < deadline) {
+    domain.poll();
+  }
 }
 
 void EndpointState::open(fi_info& info) {
@@ -69,6 +105,7 @@ void EndpointState::accept(fi_info& request) {
 }
 
 void EndpointState::insert_peer(base::ByteView address) {
+  peer_name.assign(address.begin(), address.end());
   const int count = fi_av_insert(addresses.get(), padded(address).data(), 1, &peer, 0, nullptr);
   check(count == 0 ? -FI_EINVAL : count, "fi_av_insert");
 }
@@ -123,8 +160,9 @@ void EndpointState::enqueue(Request& request) {
 }
 
 bool EndpointState::post_backlog() {
+  const Turnstile::Turn turn(domain.turnstile.get());
   while (backlog_head != nullptr && !broken) {
-    Operation* operation = in_flight < max_in_flight ? domain.take_operation() : nullptr;
+    Operation* operation = turn && in_flight < max_in_flight ? domain.take_operation() : nullptr;
     if (operation == nullptr) {
       return false;
     }
@@ -205,6 +243,9 @@ base::Bytes Endpoint::invitation() {
     self.open(*self.domain.info);
     out.blob(name_of(self.endpoint->fid));
   }
+  if (self.domain.provider.offer.host_only()) {
+    self.domain.turnstile = std::make_unique<Turnstile>(self.cookie, true);
+  }
   out.put(self.cookie);
   return result;
 }
@@ -215,14 +256,19 @@ void Endpoint::dial(base::ByteView invitation) {
   const base::ByteView address = in.blob();
   self.cookie = in.get<base::Secret>();
   self.dialer = true;
-  self.open(*self.domain.info);
   if (self.domain.events) {
+    // verbs resolves the route as the endpoint opens.
+    self.open(*with_destination(*self.domain.info, address));
     const base::SignalGuard guard;
     check(fi_connect(self.endpoint.get(), padded(address).data(), self.cookie.data(),
                      self.cookie.size()),
           "fi_connect");
     self.domain.connecting.push_back(&self);
   } else {
+    if (self.domain.provider.offer.host_only()) {
+      self.domain.turnstile = std::make_unique<Turnstile>(self.cookie, false);
+    }
+    self.open(*self.domain.info);
     self.insert_peer(address);
     self.come_up();
   }

@@ -9,6 +9,7 @@
 
 #include "fabric/endpoint.hpp"
 #include "fabric/library.hpp"
+#include "fabric/turnstile.hpp"
 
 // What Domain and Endpoint know of each other, kept from the layers above.
 namespace yonder::fabric {
@@ -26,6 +27,7 @@ struct DomainState {
 
   void open(const fi_info& chosen);
   void open_completion_queue();
+  bool poll();
   void take_failed_completion();
   void on_connection_request(const fi_eq_cm_entry& entry, base::ByteView data);
   [[nodiscard]] EndpointState* find_connecting(const fid* object) const;
@@ -47,6 +49,7 @@ struct DomainState {
   Handle<fid_pep> passive;
   std::shared_ptr<Registrar> registrar;
   int wait_fd = -1;
+  std::unique_ptr<Turnstile> turnstile;  ///< Of the one endpoint of a host-only domain.
 
   /// Also the completion queue's size, which therefore cannot overrun.
   std::size_t max_operations = 0;
@@ -76,6 +79,8 @@ struct EndpointState {
   void become_usable();
   void insert_peer(base::ByteView address);
   void fail(const Error& error);
+  /// Makes the reads that are under way fail. See hang_up.hpp.
+  void break_reads();
 
   void start(Request& request);
   void enqueue(Request& request);
@@ -90,6 +95,7 @@ struct EndpointState {
   Handle<fid_ep> endpoint;
   std::shared_ptr<Registrar> registrar;
   fi_addr_t peer = 0;
+  base::Bytes peer_name;  ///< As inserted, for an endpoint without a connection.
   base::Secret cookie{};
   bool dialer = false;
   bool up = false;
@@ -107,6 +113,7 @@ struct EndpointState {
   std::uint64_t max_message = 0;
   std::size_t max_in_flight = 0;
   std::size_t in_flight = 0;
+  std::size_t failed_operations = 0;  ///< They stay counted as in flight.
   Request* backlog_head = nullptr;
   Request* backlog_tail = nullptr;
   bool listed_as_backlogged = false;

@@ -32,7 +32,7 @@ std::string describe(const std::vector<fabric::Offer>& offers, const std::string
 }
 
 /// Opens the best provider that both sides have.
-fabric::Domain& choose_domain(Worker& worker, Application& application) {
+std::shared_ptr<fabric::Domain> choose_domain(Worker& worker, Application& application) {
   Node& node = application.talk.node;
   const bool same_host = !application.profile || application.profile->host == host_identity();
   std::vector<fabric::Offer> ours;
@@ -72,13 +72,13 @@ void admit(Worker& worker, Application& application) {
   Terms& terms = application.session->terms;
   std::unique_ptr<Link> link;
   try {
-    fabric::Domain& domain = choose_domain(worker, application);
+    const auto domain = choose_domain(worker, application);
     link = std::make_unique<Link>(worker, application.session, std::move(talk.channel), domain);
     base::Bytes body;
     base::Writer out(body);
-    out.text(domain.provider().offer.name).blob(link->endpoint().invitation());
+    out.text(domain->provider().offer.name).blob(link->endpoint().invitation());
     if (application.profile) {
-      terms.provider = domain.provider().offer.name;
+      terms.provider = domain->provider().offer.name;
       talk.prepare_local(terms);
       talk.agree(terms, *application.profile);
       out.put(terms.secret);
@@ -146,8 +146,8 @@ class Greeter final : public Task {
   }
 
   void close(const Error& why) noexcept override {
-    talk_.node.log(LogLevel::warn, "turned away ", base::Address::remote_end(socket()).text(), ": ",
-                   why.what());
+    talk_.node.log(LogLevel::warn, "turned away ", base::Address::remote_end(socket().get()).text(),
+                   ": ", why.what());
     stop_waiting();
     worker_.retire(*this);
     talk_.channel.close(why);

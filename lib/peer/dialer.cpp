@@ -110,7 +110,7 @@ class Dialer final : public Task {
       }
       talk_.agree(terms, Profile::get(in));
     }
-    fabric::Domain& domain = worker_.domain(*chosen);
+    const auto domain = worker_.domain(*chosen);
     worker_.retire(*this);
     try {
       auto link = std::make_unique<Link>(worker_, session_, std::move(talk_.channel), domain);

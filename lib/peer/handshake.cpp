@@ -75,8 +75,8 @@ void Negotiation::take_greeting(base::Reader& in) {
                " side has a token; set the same YONDER_TOKEN on both");
   }
   (role == Role::dialer ? challenges.acceptor : challenges.dialer) = in.get<base::Secret>();
-  own_end = base::Address::local_end(channel.socket());
-  other_end = base::Address::remote_end(channel.socket());
+  own_end = base::Address::local_end(channel.socket().get());
+  other_end = base::Address::remote_end(channel.socket().get());
 }
 
 void Negotiation::send_proven(Channel& through, Message type, const base::Bytes& body) const {

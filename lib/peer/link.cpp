@@ -17,16 +17,16 @@ constexpr Duration awake_after_doorbell = 2ms;
 }  // namespace
 
 Link::Link(Worker& worker, std::shared_ptr<Session> session, Channel channel,
-           fabric::Domain& domain)
+           std::shared_ptr<fabric::Domain> domain)
     : worker_(worker),
       session_(std::move(session)),
       channel_(std::move(channel)),
-      domain_(domain),
+      domain_(std::move(domain)),
       setup_deadline_(base::after(node().settings().timeout)),
       last_heard_(base::Clock::now()),
       last_answer_(last_heard_) {
   channel_.trust();
-  endpoint_.emplace(domain, static_cast<Listener&>(*this));
+  endpoint_.emplace(*domain_, static_cast<Listener&>(*this));
 }
 
 Link::~Link() = default;
@@ -68,7 +68,7 @@ void Link::ring_doorbell() {
 
 void Link::on_endpoint_up() {
   base::Writer out = send(Message::ready);
-  out.blob(endpoint_->introduction()).flag(domain_.wait_fd() < 0);
+  out.blob(endpoint_->introduction()).flag(domain_->wait_fd() < 0);
   if (lane() == 0) {
     session_->put_local_verdict(out);
   }

@@ -17,7 +17,8 @@ class Node;
 /// One lane to a peer that has passed the handshake: a control connection and a fabric endpoint.
 class Link final : public Task, private fabric::Endpoint::Listener {
  public:
-  Link(Worker& worker, std::shared_ptr<Session> session, Channel channel, fabric::Domain& domain);
+  Link(Worker& worker, std::shared_ptr<Session> session, Channel channel,
+       std::shared_ptr<fabric::Domain> domain);
   ~Link() override;
 
   /// Puts a new link to work.
@@ -29,7 +30,7 @@ class Link final : public Task, private fabric::Endpoint::Listener {
   [[nodiscard]] const std::shared_ptr<Session>& session_pointer() const { return session_; }
   [[nodiscard]] Node& node() const;
   [[nodiscard]] bool ready() const { return traffic_ != nullptr; }
-  [[nodiscard]] const fabric::Offer& provider() const { return domain_.provider().offer; }
+  [[nodiscard]] const fabric::Offer& provider() const { return domain_->provider().offer; }
   [[nodiscard]] fabric::Endpoint& endpoint() { return *endpoint_; }
   [[nodiscard]] fabric::Registrar& registrar() const { return *endpoint_->registrar(); }
   [[nodiscard]] Channel& channel() { return channel_; }
@@ -63,7 +64,7 @@ class Link final : public Task, private fabric::Endpoint::Listener {
   Worker& worker_;
   const std::shared_ptr<Session> session_;
   Channel channel_;
-  fabric::Domain& domain_;
+  const std::shared_ptr<fabric::Domain> domain_;
   std::optional<fabric::Endpoint> endpoint_;
   Grants grants_{*this};
   Directory directory_{*this};

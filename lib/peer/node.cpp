@@ -77,7 +77,7 @@ void Node::listen(std::string_view address) {
                "both sides, or opt out with YONDER_INSECURE=on");
   }
   base::Fd socket = base::listen_on(wanted);
-  address_ = base::Address::local_end(socket).text();
+  address_ = base::Address::local_end(socket.get()).text();
 
   // With a wildcard, the interface is only known once a peer connects.
   const std::vector<fabric::Provider> usable =
@@ -93,7 +93,7 @@ void Node::listen(std::string_view address) {
     const Worker::Lock lock(first);
     try {
       if (!usable.empty()) {
-        first.domain(usable.front());
+        listening_domain_ = first.domain(usable.front());
       }
     } catch (const Error& failure) {
       log(LogLevel::warn, usable.front().offer.name, " did not open: ", failure.what());
@@ -112,9 +112,9 @@ std::shared_ptr<Session> Node::connect(std::string_view address, Duration timeou
   while (true) {
     base::Fd socket = base::connect_to(address, deadline);
     // Discovery is slow the first time, and must not stall the worker.
-    candidates(base::Address::local_end(socket), 0);
+    candidates(base::Address::local_end(socket.get()), 0);
     Worker& first = worker(0);
-    std::shared_ptr<Session> session = add_session(base::Address::remote_end(socket), true);
+    std::shared_ptr<Session> session = add_session(base::Address::remote_end(socket.get()), true);
     if (first_failure) {
       session->terms.detour = base::reason(avoided.front(), " failed: ", first_failure->what());
     }
@@ -219,6 +219,7 @@ void Node::shut_down() noexcept {
       worker->stop(why);
     }
   }
+  listening_domain_.reset();
 }
 
 }  // namespace yonder::peer

@@ -76,6 +76,8 @@ class Node : public std::enable_shared_from_this<Node> {
   const bool wants_local_;
   const std::shared_ptr<TrafficFactory> traffic_;
   std::string address_;
+  /// Gives a Region's descriptor its key before any peer has connected.
+  std::shared_ptr<fabric::Domain> listening_domain_;
   Catalog catalog_;
 
   std::mutex mutex_;

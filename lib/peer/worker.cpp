@@ -241,11 +241,9 @@ bool Worker::run_round() {
     tick();
     worked |= advance_tasks();
   }
-  for (Task* task : retired_) {
-    std::erase(active_, task);
-    tasks_.erase(task);
+  if (!retired_.empty()) {
+    sweep();
   }
-  retired_.clear();
   if (worked) {
     last_work_ = now_ = base::Clock::now();
     stay_awake(spin_time);
@@ -388,18 +386,29 @@ void Worker::watch(Task& task, bool readable, bool writable) {
   }
 }
 
-fabric::Domain& Worker::domain(const fabric::Provider& provider) {
+std::shared_ptr<fabric::Domain> Worker::domain(const fabric::Provider& provider) {
   for (const auto& domain : domains_) {
-    if (domain->provider().identity == provider.identity) {
-      return *domain;
+    if (domain->provider().identity == provider.identity && !provider.offer.host_only()) {
+      return domain;
     }
   }
-  auto opened = std::make_unique<fabric::Domain>(provider);
+  auto opened = std::make_shared<fabric::Domain>(provider);
   if (opened->wait_fd() >= 0) {
     add_to(epoll_, opened->wait_fd(), nullptr);
   }
   log_(LogLevel::debug, "lane ", index_, " opened ", provider.offer.name, " on ", provider.nic);
-  return *domains_.emplace_back(std::move(opened));
+  return domains_.emplace_back(std::move(opened));
+}
+
+void Worker::sweep() {
+  for (Task* task : retired_) {
+    std::erase(active_, task);
+    tasks_.erase(task);
+  }
+  retired_.clear();
+  std::erase_if(domains_, [](const auto& domain) {
+    return domain->provider().offer.host_only() && domain.use_count() == 1;
+  });
 }
 
 }  // namespace yonder::peer

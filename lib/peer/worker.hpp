@@ -109,8 +109,10 @@ class Worker {
   /// Counts large transfers' steps, which must not stall when a waiting caller leaves.
   void add_bulk(int steps) { bulk_.store(bulk_.load() + steps, std::memory_order_relaxed); }
 
-  fabric::Domain& domain(const fabric::Provider& provider);
-  [[nodiscard]] const std::vector<std::unique_ptr<fabric::Domain>>& domains() const {
+  /// Opens it on first use. A host-only provider gets a new one each time, which lasts as long as
+  /// the caller keeps it.
+  std::shared_ptr<fabric::Domain> domain(const fabric::Provider& provider);
+  [[nodiscard]] const std::vector<std::shared_ptr<fabric::Domain>>& domains() const {
     return domains_;
   }
 
@@ -128,6 +130,7 @@ class Worker {
   bool poll_sockets();
   bool advance_tasks();
   void tick();
+  void sweep();
   template <typename Call>
   void guarded(Task& task, Call call);
 
@@ -138,7 +141,7 @@ class Worker {
 
   std::mutex mutex_;
   std::atomic<unsigned> contenders_ = 0;
-  std::vector<std::unique_ptr<fabric::Domain>> domains_;
+  std::vector<std::shared_ptr<fabric::Domain>> domains_;
   std::unordered_map<Task*, std::unique_ptr<Task>> tasks_;
   std::vector<Task*> active_;
   std::vector<Task*> advancing_;

@@ -122,7 +122,7 @@ void Responder::settle(base::Reader& in) {
       handle == 0
           ? nullptr
           : link_.grants().require(handle, written ? Access::write : Access::read).range().device;
-  if (link_.provider().host_only()) {
+  if (link_.provider().host_only() && (device != nullptr || theirs != Memory::host())) {
     // The provider may have copied here even if only the initiator's memory is on a GPU.
     (device != nullptr ? *device : memory::device(theirs)).finish_default_stream();
   }

@@ -75,6 +75,7 @@ class Step final : public fabric::Request {
   void prepare_wire();
   void transmit();
   void deliver();
+  void ask_to_settle(std::uint64_t handle, Memory here);
   void commit();
 
   // In step_local.cpp.

@@ -72,6 +72,10 @@ void Step::prepare_wire() {
   } else if (way_.owner != Route::direct) {
     base::Writer out = ask(Message::fetch);
     put_pieces(out.flag(false), job().layout, slice(), false);
+  } else if (write && link_.provider().host_only()) {
+    // The owner copies from our memory whenever it gets to it, and closing the endpoint does not
+    // take that back. So nothing is posted to an owner that is not running.
+    ask_to_settle(0, Memory::host());
   }
   if (write && slot_ != nullptr) {
     copy_through_slot();
@@ -99,9 +103,7 @@ void Step::deliver() {
   // when that copy has merely been queued.
   const bool queued_copy = link_.provider().host_only() && (device_here || device_there);
   if (queued_copy || (write && needs_flush_there_)) {
-    base::Writer out = ask(Message::settle);
-    out.put(device_there ? remote().handle : 0).flag(write);
-    peer::put_memory(out, memory_of(device()));
+    ask_to_settle(device_there ? remote().handle : 0, memory_of(device()));
   }
   if (device_here && queued_copy) {
     device()->finish_default_stream();
@@ -116,6 +118,11 @@ void Step::deliver() {
   if (slot_ != nullptr) {
     copy_through_slot();
   }
+}
+
+void Step::ask_to_settle(std::uint64_t handle, Memory here) {
+  base::Writer out = ask(Message::settle);
+  peer::put_memory(out.put(handle).flag(write), here);
 }
 
 void Step::commit() {

@@ -78,6 +78,25 @@ TEST_CASE("A killed owner ends its transfers, and no others", "[faults]") {
   });
 }
 
+// libfabric 1.17's tcp corrupts its shared queue when an endpoint closes in the middle of an
+// answer.
+TEST_CASE("Disconnecting in mid-read leaves other connections whole", "[faults]") {
+  const Scene scene(Memory::host());
+  const Block other(scene.context, {Memory::host(), scene.owned.size});
+  for (std::uint64_t round = 0; round < scaled(20, 3); ++round) {
+    const Peer doomed = scene.context.connect(scene.owner.address());
+    const Transfer cut = doomed.open("data").read(0, other.span());
+    (void)cut.wait_for(std::chrono::microseconds(100 * round));
+    doomed.disconnect();
+    const Outcome outcome = outcome_of(cut);
+    CHECK((outcome.succeeded() || outcome == ErrorCode::disconnected));
+
+    scene.local.fill(Pattern::fresh());
+    scene.remote.read(0, scene.local.span()).wait();
+    CHECK(scene.local.compare(scene.owned.contents) == kSame);
+  }
+}
+
 TEST_CASE("A read from a stopped owner times out, and no byte comes late", "[faults]") {
   each_memory([](Memory memory) {
     const Scene scene(memory);

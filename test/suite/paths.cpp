@@ -29,11 +29,6 @@ void check_side(Route taken, Memory memory) {
   }
 }
 
-/// Device memory that is bound for another kind of memory may fall back, if it says why.
-bool must_be_local(Memory from, Memory to) {
-  return from == Memory::host() || from.kind == to.kind;
-}
-
 struct Paths {
   Path read;
   Path write;
@@ -90,12 +85,8 @@ TEST_CASE("The path says how the bytes went", "[core][paths]") {
     for (const bool writing : {false, true}) {
       const Path& path = writing ? paths.write : paths.read;
       CAPTURE(writing, path);
-      const bool local_is_due =
-          writing ? must_be_local(local, remote) : must_be_local(remote, local);
-      if (!local_path_is_on() || local_is_due) {
-        check_side(path.owner, remote);
-        check_side(path.initiator, local);
-      }
+      check_side(path.owner, remote);
+      check_side(path.initiator, local);
       const Route fastest = local_path_is_on() ? Route::local : Route::direct;
       CHECK(path.route == std::max(path.owner, path.initiator));
       CHECK(path.reason.empty() == (path.route == fastest));
@@ -152,8 +143,8 @@ TEST_CASE("The local path takes Buffers and the caller's memory alike", "[paths]
           CAPTURE(remote_origin, local_origin, path);
           CHECK((path.route == Route::local || (!due && !path.reason.empty())));
         };
-        check(paths.read, permitted && must_be_local(remote, local));
-        check(paths.write, permitted && must_be_local(local, remote));
+        check(paths.read, permitted);
+        check(paths.write, permitted);
       }
     }
   });
