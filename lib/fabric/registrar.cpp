@@ -166,7 +166,9 @@ void Registrar::open_region(Registered& result, const Range& range, Use use) {
     const Memory memory = range.device->memory();
     attributes.iface = memory.kind == Memory::Kind::hip ? FI_HMEM_ROCR : FI_HMEM_CUDA;
     attributes.device.cuda = memory.device;  // Shares its place with `rocr`, which 1.17 lacks.
-    flags = FI_HMEM_DEVICE_ONLY;
+    // With this flag shm has the owner write into a read's destination, which nothing can stop if
+    // the owner freezes and resumes. Without it, this process makes the copy.
+    flags = provider_ == "shm" && use.destination ? 0 : FI_HMEM_DEVICE_ONLY;
     range.device->prepare_for_rdma(range.data, range.size);
   }
   int status = -FI_ENOKEY;

@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <list>
 
@@ -177,7 +179,8 @@ class Greeter final : public Task {
       session = node.add_session(talk_.other_end, false);
     } else {
       session = node.find_session(secret);
-      in.require(session && lane < session->terms.lanes, "it joins an unknown lane");
+      in.require(session && session->ready_lanes() > 0 && lane < session->terms.lanes,
+                 "it joins an unknown lane");
     }
     Worker& target = node.worker(lane);
     stop_waiting();
@@ -195,6 +198,13 @@ class Greeter final : public Task {
   bool greeted_ = false;
 };
 
+/// Strangers must not use up the descriptors that peers and the application need.
+std::size_t most_pending_handshakes() {
+  rlimit files{RLIM_INFINITY, RLIM_INFINITY};
+  getrlimit(RLIMIT_NOFILE, &files);
+  return std::clamp<rlim_t>(files.rlim_cur / 4, 1, limit::pending_handshakes);
+}
+
 class Listener final : public Task {
  public:
   Listener(Worker& worker, Node& node, base::Fd socket)
@@ -209,7 +219,11 @@ class Listener final : public Task {
       }
     } catch (...) {
       // The socket stays readable while descriptors are short, so it rests until the next tick.
-      node_.log(LogLevel::error, base::current_error().what());
+      const Error shortage = base::current_error();
+      node_.log(LogLevel::error, shortage.what());
+      if (!waiting_->empty()) {
+        waiting_->front()->close(shortage);
+      }
       worker_.watch(*this, false, false);
       worker_.tick_by(worker_.now() + 100ms);
     }
@@ -235,9 +249,9 @@ class Listener final : public Task {
     if (!connection) {
       return false;
     }
-    if (waiting_->size() >= limit::pending_handshakes) {
-      waiting_->front()->close(base::error(ErrorCode::limit_exceeded, "more than ",
-                                           limit::pending_handshakes, " handshakes are pending"));
+    if (waiting_->size() >= most_waiting_) {
+      waiting_->front()->close(base::error(ErrorCode::limit_exceeded, "more than ", most_waiting_,
+                                           " handshakes are pending"));
     }
     auto greeter = std::make_unique<Greeter>(worker_, node_, std::move(connection), waiting_);
     const base::Fd& watched = greeter->socket();
@@ -248,6 +262,7 @@ class Listener final : public Task {
   Worker& worker_;
   Node& node_;
   base::Fd socket_;
+  const std::size_t most_waiting_ = most_pending_handshakes();
   std::shared_ptr<Waiting> waiting_ = std::make_shared<Waiting>();
 };
 

@@ -6,19 +6,17 @@
 
 namespace yonder::peer {
 
-bool Exposure::add_holder(Holder holder) {
+bool Exposure::add_holder(const Holder& holder) {
   const std::lock_guard lock(mutex_);
   if (!closing_) {
-    holders_.push_back(std::move(holder));
+    holders_.insert(holder);
   }
   return !closing_;
 }
 
-void Exposure::remove_holder(const Session& session, unsigned lane, std::uint64_t handle) {
+void Exposure::remove_holder(const Holder& holder) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(holders_, [&](const Holder& holder) {
-    return holder.session.get() == &session && holder.lane == lane && holder.handle == handle;
-  });
+  holders_.erase(holder);
   if (closing_ && holders_.empty()) {
     released_.notify_all();
   }
@@ -29,11 +27,16 @@ void Exposure::close(Duration patience) {
   std::unique_lock lock(mutex_);
   closing_ = true;
   const auto for_each_holder = [&](auto act) {
-    const std::vector<Holder> holders = holders_;
-    lock.unlock();
-    for (const Holder& holder : holders) {
-      holder.session->with_link(holder.lane, [&](Link& link) { act(link, holder.handle); });
+    std::vector<std::pair<std::shared_ptr<Session>, Holder>> holders;
+    for (const Holder& holder : holders_) {
+      holders.emplace_back(holder.session->shared_from_this(), holder);
     }
+    lock.unlock();
+    for (const auto& [session, holder] : holders) {
+      session->with_link(holder.lane,
+                         [&, handle = holder.handle](Link& link) { act(link, handle); });
+    }
+    holders.clear();
     lock.lock();
   };
   for_each_holder([](Link& link, std::uint64_t handle) { link.grants().revoke(handle); });

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
@@ -22,9 +23,11 @@ class Exposure {
  public:
   /// One opening of the region, on one lane of a peer.
   struct Holder {
-    std::shared_ptr<Session> session;
+    Session* session = nullptr;  ///< Kept alive by the link, which lets go before it ends.
     unsigned lane = 0;
     std::uint64_t handle = 0;
+
+    friend auto operator<=>(const Holder&, const Holder&) = default;
   };
 
   /// `storage`, if any, keeps a Buffer's memory alive.
@@ -38,8 +41,8 @@ class Exposure {
   [[nodiscard]] bool may_be_shared() const { return range().device != nullptr || storage_; }
 
   /// Returns false once closing has begun.
-  bool add_holder(Holder holder);
-  void remove_holder(const Session& session, unsigned lane, std::uint64_t handle);
+  bool add_holder(const Holder& holder);
+  void remove_holder(const Holder& holder);
 
   /// Revokes it from all holders, and cuts off those that are still there at the deadline.
   void close(Duration patience);
@@ -52,7 +55,7 @@ class Exposure {
   std::shared_ptr<void> storage_;
   std::mutex mutex_;
   std::condition_variable released_;
-  std::vector<Holder> holders_;
+  std::set<Holder> holders_;
   bool closing_ = false;
 };
 

@@ -63,6 +63,9 @@ void Channel::fill() {
     received_ -= parsed_;
     parsed_ = 0;
   }
+  if (received_ > max_size_ + header_size) {
+    base::fail(ErrorCode::limit_exceeded, "the peer sends before the connection is ready");
+  }
   if (received_ == in_.size() || (was_full && in_.size() < resting_buffer_size)) {
     in_.resize(std::max(first_buffer_size, in_.size() * 4));
   }

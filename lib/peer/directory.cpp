@@ -8,11 +8,11 @@ namespace yonder::peer {
 
 std::uint64_t Directory::remember(std::shared_ptr<Call> call) {
   const std::uint64_t number = link_.session().next_number();
-  calls_.emplace(number, call ? std::move(call) : std::make_shared<Call>());
+  calls_.emplace(number, std::move(call));
   return number;
 }
 
-std::shared_ptr<Call> Directory::take_call(std::uint64_t number) {
+std::shared_ptr<Call> Directory::find_call(std::uint64_t number) {
   const auto found = calls_.find(number);
   if (found == calls_.end()) {
     base::fail(ErrorCode::incompatible_peer, "the peer answered a question that was not asked");
@@ -21,9 +21,13 @@ std::shared_ptr<Call> Directory::take_call(std::uint64_t number) {
 }
 
 void Directory::open(std::span<const std::shared_ptr<Remote>> remotes, std::shared_ptr<Call> call) {
+  call = call ? std::move(call) : std::make_shared<Call>();
+  const std::uint64_t number = remember(call);
   base::Writer out = link_.send(Message::open);
-  out.put(remember(std::move(call))).count(remotes.size());
+  out.put(number).count(remotes.size());
+  call->handles.reserve(remotes.size());
   for (const auto& remote : remotes) {
+    call->handles.push_back(remote->handle);
     const Descriptor& wanted = remote->descriptor;
     out.put(remote->handle).put(wanted.owner).put(wanted.id).text(wanted.name);
     attachments_[remote->handle].remote = remote;
@@ -32,7 +36,8 @@ void Directory::open(std::span<const std::shared_ptr<Remote>> remotes, std::shar
 }
 
 void Directory::list_after(std::string_view name, std::shared_ptr<Call> call) {
-  link_.send(Message::list).put(remember(std::move(call))).text(name);
+  const std::uint64_t number = remember(std::move(call));
+  link_.send(Message::list).put(number).text(name);
 }
 
 void Directory::detach(std::uint64_t handle) {
@@ -43,7 +48,8 @@ void Directory::detach(std::uint64_t handle) {
 
 void Directory::on_listed(base::Reader& in) {
   const auto number = in.get<std::uint64_t>();
-  const std::shared_ptr<Call> call = take_call(number);
+  const std::shared_ptr<Call> call = find_call(number);
+  in.require(call->handles.empty(), "it answers another question");
   for (std::size_t left = in.count(1); left > 0; --left) {
     call->listed.push_back(get_descriptor(in));
   }
@@ -53,12 +59,13 @@ void Directory::on_listed(base::Reader& in) {
 
 void Directory::on_opened(base::Reader& in) {
   const auto number = in.get<std::uint64_t>();
-  const std::shared_ptr<Call> call = take_call(number);
-  for (std::size_t left = in.count(1); left > 0; --left) {
-    const auto found = attachments_.find(in.get<std::uint64_t>());
+  const std::shared_ptr<Call> call = find_call(number);
+  in.require(in.count(1) == call->handles.size(), "it answers another question");
+  for (const std::uint64_t handle : call->handles) {
+    in.require(in.get<std::uint64_t>() == handle, "it answers for another region");
+    const auto found = attachments_.find(handle);
     Attachment given_up;
     Attachment& attachment = found == attachments_.end() ? given_up : found->second;
-    in.require(!attachment.answered, "it opens a region twice");
     attachment.answered = true;
     const std::shared_ptr<Remote> remote = attachment.remote.lock();
     if (in.flag()) {

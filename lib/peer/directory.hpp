@@ -19,6 +19,7 @@ class Link;
 
 /// A question to the owner. Its fields are read once `answered` is set.
 struct Call {
+  std::vector<std::uint64_t> handles;  ///< That it opens.
   base::Event answered;
   std::optional<Error> error;
   std::vector<Descriptor> listed;
@@ -63,7 +64,7 @@ class Directory {
   };
 
   std::uint64_t remember(std::shared_ptr<Call> call);
-  std::shared_ptr<Call> take_call(std::uint64_t number);
+  std::shared_ptr<Call> find_call(std::uint64_t number);
   void read_grant(base::Reader& in, Attachment& attachment, Remote* remote);
 
   Link& link_;

@@ -26,6 +26,10 @@ void put_local_source(base::Writer& out, const Exposure& exposure) {
 
 }  // namespace
 
+Exposure::Holder Grants::holder(std::uint64_t handle) const {
+  return {&link_.session(), link_.lane(), handle};
+}
+
 fabric::Registrations::Outcome Grants::registration(Exposure& exposure) {
   // libfabric registers no empty range, and no operation could touch one.
   return exposure.range().size == 0 ? fabric::Registrations::Outcome()
@@ -39,10 +43,11 @@ void Grants::on_list(base::Reader& in) {
   out.put(call).count(entries.size());
   for (const auto& exposure : entries) {
     // Held meanwhile, so that closing cannot slip between the look-up and the registration.
-    const bool open = exposure->add_holder({link_.session_pointer(), link_.lane(), 0});
+    const bool open = exposure->add_holder(holder(0));
+    const auto let_go = [&](Exposure* held) { held->remove_holder(holder(0)); };
+    const std::unique_ptr<Exposure, decltype(let_go)> hold(exposure.get(), let_go);
     const fabric::Registered* region = open ? registration(*exposure).region : nullptr;
     put_descriptor(out, exposure->descriptor, region != nullptr ? &region->key() : nullptr);
-    exposure->remove_holder(link_.session(), link_.lane(), 0);
   }
 }
 
@@ -84,7 +89,7 @@ std::shared_ptr<Exposure> Grants::grant(std::uint64_t handle, std::string_view n
   }
   const Catalog& catalog = link_.node().catalog();
   std::shared_ptr<Exposure> exposure = by_name ? catalog.find(name) : catalog.find(id);
-  if (exposure && exposure->add_holder({link_.session_pointer(), link_.lane(), handle})) {
+  if (exposure && exposure->add_holder(holder(handle))) {
     open_.emplace(handle, exposure);
     return exposure;
   }
@@ -113,7 +118,7 @@ void Grants::on_detach(base::Reader& in) {
   const auto found = open_.find(in.get<std::uint64_t>());
   if (found != open_.end()) {
     link_.traffic().finish_copies();
-    found->second->remove_holder(link_.session(), link_.lane(), found->first);
+    found->second->remove_holder(holder(found->first));
     open_.erase(found);
   }
 }
@@ -139,7 +144,7 @@ void Grants::revoke(std::uint64_t handle) {
 
 void Grants::clear() noexcept {
   for (const auto& [handle, exposure] : open_) {
-    exposure->remove_holder(link_.session(), link_.lane(), handle);
+    exposure->remove_holder(holder(handle));
   }
   open_.clear();
 }

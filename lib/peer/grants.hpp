@@ -29,6 +29,7 @@ class Grants {
   void clear() noexcept;
 
  private:
+  [[nodiscard]] Exposure::Holder holder(std::uint64_t handle) const;
   /// Throws what the peer is to be told.
   std::shared_ptr<Exposure> grant(std::uint64_t handle, std::string_view name, std::uint64_t owner,
                                   std::uint64_t id);

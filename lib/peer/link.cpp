@@ -23,8 +23,7 @@ Link::Link(Worker& worker, std::shared_ptr<Session> session, Channel channel,
       channel_(std::move(channel)),
       domain_(std::move(domain)),
       setup_deadline_(base::after(node().settings().timeout)),
-      last_heard_(base::Clock::now()),
-      last_answer_(last_heard_) {
+      last_heard_(base::Clock::now()) {
   channel_.trust();
   endpoint_.emplace(*domain_, static_cast<Listener&>(*this));
 }
@@ -103,7 +102,6 @@ bool Link::take_messages() {
     dispatch(message->type, in);
     if (message->type >= Message::list) {
       worked = true;
-      last_answer_ = worker_.now();
       worker_.expect_messages();
     }
   }

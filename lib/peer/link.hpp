@@ -27,7 +27,6 @@ class Link final : public Task, private fabric::Endpoint::Listener {
   [[nodiscard]] Worker& worker() const { return worker_; }
   [[nodiscard]] unsigned lane() const { return worker_.index(); }
   [[nodiscard]] Session& session() const { return *session_; }
-  [[nodiscard]] const std::shared_ptr<Session>& session_pointer() const { return session_; }
   [[nodiscard]] Node& node() const;
   [[nodiscard]] bool ready() const { return traffic_ != nullptr; }
   [[nodiscard]] const fabric::Offer& provider() const { return domain_->provider().offer; }
@@ -37,8 +36,6 @@ class Link final : public Task, private fabric::Endpoint::Listener {
   [[nodiscard]] Grants& grants() { return grants_; }
   [[nodiscard]] Directory& directory() { return directory_; }
   [[nodiscard]] LinkTraffic& traffic() { return *traffic_; }
-  /// When the peer last sent a message that was no heartbeat.
-  [[nodiscard]] base::Time last_answer() const { return last_answer_; }
 
   /// Queues a message, which leaves when the link next advances.
   base::Writer send(Message type);
@@ -78,7 +75,6 @@ class Link final : public Task, private fabric::Endpoint::Listener {
   bool peer_needs_doorbell_ = false;
   base::Time next_doorbell_{};
   base::Time last_heard_;
-  base::Time last_answer_;
   std::optional<base::Time> pinged_;
 };
 

@@ -50,7 +50,9 @@ class Neighbour {
   [[nodiscard]] bool is_this_process() const;
   /// If this is false after a copy, the peer's memory was still valid during it.
   [[nodiscard]] bool has_cut_us_off() const {
-    std::atomic_signal_fence(std::memory_order_seq_cst);
+#ifndef __SANITIZE_THREAD__  // It cannot follow fences.
+    std::atomic_thread_fence(std::memory_order_acquire);
+#endif
     return word_->load() != 0;
   }
   /// Why read() is forbidden. Null if it works.

@@ -5,6 +5,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.hpp"
@@ -24,21 +25,29 @@ constexpr Duration driver_absence = 50us;
 constexpr Duration longest_poll_gap = 2ms;
 constexpr Duration longest_tick_gap = 1s;
 /// Sockets cost a system call to poll, which plain reads should mostly not pay.
-constexpr unsigned rounds_per_socket_poll = 8;
+constexpr unsigned rounds_per_socket_poll = 16;
+constexpr unsigned rounds_per_yield = 64;
+/// An idle round is over far sooner than a thread that slept on the lock would wake.
+constexpr Duration lock_spin_time = 20us;
 
-thread_local const Worker* running_here = nullptr;
-
-void sleep_on(const base::Fd& fd, Duration duration) {
-  pollfd wanted{fd.get(), POLLIN, 0};
-  const timespec timeout = base::to_timespec(duration);
-  ppoll(&wanted, 1, &timeout, nullptr);
-}
-
-void add_to(const base::Fd& epoll, int fd, void* owner) {
-  epoll_event event{EPOLLIN, {.ptr = owner}};
-  if (epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &event) != 0) {
-    throw base::system_error("watch a descriptor");
+/// Paces a polling loop that has found nothing to do.
+class Idler {
+ public:
+  // The peer or a provider's thread may be waiting for this very core. But yielding takes as long
+  // as several polls, so doing it every time would add to each transfer's latency.
+  void pause() {
+    if (++rounds_ % rounds_per_yield == 0) {
+      sched_yield();
+    }
   }
+
+ private:
+  unsigned rounds_ = 0;
+};
+
+void sleep_on(std::span<pollfd> descriptors, Duration duration) {
+  const timespec timeout = base::to_timespec(duration);
+  ppoll(descriptors.data(), descriptors.size(), &timeout, nullptr);
 }
 
 }  // namespace
@@ -46,7 +55,12 @@ void add_to(const base::Fd& epoll, int fd, void* owner) {
 Worker::Lock::Lock(Worker& worker) : lock_(worker.mutex_, std::try_to_lock) {
   if (!lock_) {
     ++worker.contenders_;
-    lock_.lock();
+    const base::Time give_up = base::after(lock_spin_time);
+    while (!lock_.try_lock() && base::Clock::now() < give_up) {
+    }
+    if (!lock_) {
+      lock_.lock();
+    }
     --worker.contenders_;
   }
 }
@@ -59,7 +73,6 @@ Worker::Worker(unsigned index, const base::Logger& log)
   if (!epoll_ || !wakeup_) {
     throw base::system_error("start a lane");
   }
-  add_to(epoll_, wakeup_.get(), this);
   thread_ = base::start_thread(base::concat("yonder-lane-", index), [this] { run(); });
 }
 
@@ -144,6 +157,7 @@ bool Worker::wait(base::Event& event, base::Time deadline) {
 /// Returns false if it gave up because nothing was happening.
 bool Worker::drive(base::Event& event, base::Time deadline) {
   base::Time last_work = base::Clock::now();
+  Idler idler;
   while (!stopping_) {
     bool worked = false;
     base::Time now;
@@ -162,8 +176,7 @@ bool Worker::drive(base::Event& event, base::Time deadline) {
     } else if (now - last_work > spin_time) {
       break;
     } else {
-      // The peer, or a provider's thread, may be waiting for this very core.
-      sched_yield();
+      idler.pause();
     }
   }
   return false;
@@ -175,31 +188,59 @@ bool Worker::caller_is_driving() const {
 }
 
 void Worker::run() {
-  running_here = this;
+  Idler idler;
   while (!stopping_) {
     if (caller_is_driving()) {
-      eventfd_t ignored = 0;
-      sleep_on(wakeup_, standby_nap);
-      eventfd_read(wakeup_.get(), &ignored);
-      continue;
-    }
-    if (contenders_ > 0) {
+      pollfd signal{wakeup_.get(), POLLIN, 0};
+      sleep_on({&signal, 1}, standby_nap);
+      take_wakeup(signal);
+    } else if (contenders_ > 0) {
       sched_yield();
-      continue;
+    } else if (!work_or_sleep()) {
+      idler.pause();
     }
-    std::unique_lock lock(mutex_);
-    if (run_round()) {
-      continue;
-    }
-    const Duration pause = plan_sleep();
-    asleep_ = pause > Duration::zero();
-    lock.unlock();
-    if (pause <= Duration::zero()) {
-      sched_yield();
-    } else if (drivers_ == 0 && !stopping_ && !poked_) {
-      sleep_on(epoll_, pause);
-    }
-    asleep_ = false;
+  }
+}
+
+bool Worker::work_or_sleep() {
+  std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) {
+    // Whoever holds it is starting a transfer, and will probably go on to wait for it.
+    sched_yield();
+    return true;
+  }
+  if (std::exchange(fabric_stirred_, false)) {
+    now_ = base::Clock::now();
+    stay_awake(spin_time);
+  }
+  if (run_round()) {
+    return true;
+  }
+  const Duration pause = plan_sleep();
+  if (pause <= Duration::zero()) {
+    return false;
+  }
+  // The queues are not in the epoll set, where they would slow down every packet while polling.
+  watched_.assign({{wakeup_.get(), POLLIN, 0}, {epoll_.get(), POLLIN, 0}});
+  for (const auto& domain : domains_) {
+    watched_.push_back({domain->wait_fd(), POLLIN, 0});
+  }
+  asleep_ = true;
+  lock.unlock();
+  if (drivers_ == 0 && !stopping_ && !poked_) {
+    sleep_on(watched_, pause);
+    take_wakeup(watched_[0]);
+    // Serving a peer's read completes nothing here, so this is the only sign of it.
+    fabric_stirred_ = std::any_of(watched_.begin() + 2, watched_.end(),
+                                  [](const pollfd& entry) { return entry.revents != 0; });
+  }
+  asleep_ = false;
+  return true;
+}
+
+void Worker::take_wakeup(const pollfd& signal) {
+  if (eventfd_t ignored = 0; signal.revents != 0) {
+    eventfd_read(wakeup_.get(), &ignored);
   }
 }
 
@@ -214,7 +255,6 @@ Duration Worker::plan_sleep() {
       return Duration::zero();
     }
   }
-  slept_ = true;
   rounds_ = 0;  // Whatever ends the sleep, the next round looks at the sockets.
   const Duration until_tick = next_tick_ - now_;
   const Duration back_off = std::clamp<Duration>((now_ - last_work_) / 16, 1us, longest_poll_gap);
@@ -287,25 +327,12 @@ bool Worker::poll_sockets() {
   const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
   bool worked = false;
   for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
-    if (event.data.ptr == this) {
-      eventfd_t ignored = 0;
-      // A waiting caller leaves the signal to the thread that it is meant for.
-      if (running_here == this) {
-        eventfd_read(wakeup_.get(), &ignored);
-      }
-    } else if (event.data.ptr == nullptr) {
-      // Serving a peer's read completes nothing here, so this is the only sign of it.
-      // Some providers keep it readable until the next attempt to sleep, so it counts only then.
-      worked |= slept_;
-    } else {
-      Task& task = *static_cast<Task*>(event.data.ptr);
-      if (event.events != EPOLLOUT) {
-        guarded(task, [&] { worked |= task.on_readable(); });
-      }
-      activate(task);
+    Task& task = *static_cast<Task*>(event.data.ptr);
+    if (event.events != EPOLLOUT) {
+      guarded(task, [&] { worked |= task.on_readable(); });
     }
+    activate(task);
   }
-  slept_ = false;
   return worked;
 }
 
@@ -356,7 +383,10 @@ void Worker::adopt_task(std::unique_ptr<Task> task, const base::Fd& socket) {
     base::fail(ErrorCode::context_closed, "the context was destroyed");
   }
   Task& adopted = *task;
-  add_to(epoll_, socket.get(), &adopted);
+  epoll_event event{EPOLLIN, {.ptr = &adopted}};
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, socket.get(), &event) != 0) {
+    throw base::system_error("watch a socket");
+  }
   adopted.fd_ = socket.get();
   adopted.events_ = EPOLLIN;
   tasks_.emplace(&adopted, std::move(task));
@@ -393,9 +423,6 @@ std::shared_ptr<fabric::Domain> Worker::domain(const fabric::Provider& provider)
     }
   }
   auto opened = std::make_shared<fabric::Domain>(provider);
-  if (opened->wait_fd() >= 0) {
-    add_to(epoll_, opened->wait_fd(), nullptr);
-  }
   log_(LogLevel::debug, "lane ", index_, " opened ", provider.offer.name, " on ", provider.nic);
   return domains_.emplace_back(std::move(opened));
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <poll.h>
+
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -119,6 +121,9 @@ class Worker {
  private:
   void adopt_task(std::unique_ptr<Task> task, const base::Fd& socket);
   void run();
+  /// Returns false if there was nothing to do, yet it is too early to sleep.
+  bool work_or_sleep();
+  void take_wakeup(const pollfd& signal);
   /// How long the thread may sleep now.
   Duration plan_sleep();
   [[nodiscard]] bool caller_is_driving() const;
@@ -147,7 +152,6 @@ class Worker {
   std::vector<Task*> advancing_;
   std::vector<Task*> retired_;
   unsigned rounds_ = 0;
-  bool slept_ = false;
   base::Time now_ = base::Clock::now();
   base::Time last_work_{};
   base::Time awake_until_{};
@@ -166,6 +170,10 @@ class Worker {
   std::atomic<base::Time> driver_left_{};
   std::atomic<bool> asleep_ = false;
   std::atomic<bool> stopping_ = false;
+
+  // The thread's own.
+  std::vector<pollfd> watched_;
+  bool fabric_stirred_ = false;
   std::thread thread_;
 };
 

@@ -96,6 +96,7 @@ struct Job {
   PathRecord path;
   Transfer::Callback callback;
   bool has_callback = false;
+  bool callback_is_due = false;  ///< It was set before the end, so the callback thread runs it.
   base::Event ended;
 };
 

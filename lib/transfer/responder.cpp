@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "peer/node.hpp"
 #include "peer/session.hpp"
 #include "transfer/piece_list.hpp"
 #include "transfer/step.hpp"
@@ -116,17 +117,14 @@ void Responder::commit(Errand& errand, base::Reader& in) {
 
 void Responder::settle(base::Reader& in) {
   const auto handle = in.get<std::uint64_t>();
-  const bool written = in.flag();
   const Memory theirs = peer::get_memory(in);
   memory::Device* device =
-      handle == 0
-          ? nullptr
-          : link_.grants().require(handle, written ? Access::write : Access::read).range().device;
+      handle == 0 ? nullptr : link_.grants().require(handle, Access::write).range().device;
   if (link_.provider().host_only() && (device != nullptr || theirs != Memory::host())) {
     // The provider may have copied here even if only the initiator's memory is on a GPU.
     (device != nullptr ? *device : memory::device(theirs)).finish_default_stream();
   }
-  if (written && device != nullptr && device->needs_rdma_flush()) {
+  if (device != nullptr && device->needs_rdma_flush()) {
     device->flush_rdma_writes();
   }
 }
@@ -187,6 +185,7 @@ void Responder::answer(Errand& errand) {
     return reset(errand);
   }
   errand.state = Errand::State::leased;
+  errand.leased_at = link_.worker().now();
   if (errand.relayed) {
     peer::put_share(out, errand.slot->share());
   } else {
@@ -233,6 +232,18 @@ peer::Activity Responder::advance() {
   activity.unfinished =
       !copying_.empty() || (!queued_.empty() && slots_held_ < workshop_.slots.fair_share());
   return activity;
+}
+
+base::Time Responder::on_tick(base::Time now) {
+  const Duration patience = link_.node().settings().peer_timeout;
+  for (const Errand& errand : errands_) {
+    if (errand.state == Errand::State::leased && now - errand.leased_at > patience &&
+        workshop_.slots.has_waiters()) {
+      base::fail(ErrorCode::limit_exceeded, "the peer has sat on a staging slot for ",
+                 base::in_seconds(patience), " while others wait for one");
+    }
+  }
+  return mappings_.expire(now);
 }
 
 void Responder::finish_copies() noexcept {

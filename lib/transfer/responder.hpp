@@ -18,7 +18,7 @@ class Responder {
 
   void on_request(peer::Message type, base::Reader& in);
   peer::Activity advance();
-  base::Time on_tick(base::Time now) { return mappings_.expire(now); }
+  base::Time on_tick(base::Time now);
   void finish_copies() noexcept;
   void stop() noexcept;
 
@@ -33,6 +33,7 @@ class Responder {
     bool relayed = false;  ///< The peer maps the slot instead of using its key.
     base::Bytes body;      ///< Kept while it is queued.
     Slot* slot = nullptr;
+    base::Time leased_at;
     Copying copying;
     base::Reason obstacle;
     std::shared_ptr<const std::byte> mapping;

@@ -23,6 +23,10 @@ constexpr Duration patience_after_deadline = 500ms;
 constexpr Duration patience_after_cancel = 2s;
 /// and this long for one that keeps finishing other steps.
 constexpr Duration longest_drain = 5s;
+/// After a small transfer, the first lane keeps this little of large ones ahead of the next, for
+/// this long.
+constexpr std::uint64_t considerate_slice_bytes = std::uint64_t{256} << 10;
+constexpr Duration considerate_time = 5ms;
 constexpr std::size_t jobs_considered = 16;
 constexpr std::size_t spare_nodes = 4096;
 
@@ -132,15 +136,22 @@ std::optional<Assignment> Scheduler::take(peer::Link& link, const Cutter& cutter
   while (has_queued_) {
     std::unique_lock lock(mutex_);
     const bool small = appetite.small && link.lane() == 0 && !small_.empty();
-    Job* job = small ? small_.front().get() : nullptr;
-    if (!small && appetite.bulk) {
+    const base::Time now = link.worker().now();
+    const bool considerate = link.lane() == 0 && now < considerate_until_;
+    Job* job = nullptr;
+    if (small) {
+      job = small_.front().get();
+      considerate_until_ = bulk_.empty() ? base::Time() : now + considerate_time;
+    } else if (appetite.bulk &&
+               (!considerate || appetite.bulk_bytes_held < 2 * considerate_slice_bytes)) {
       job = pick_bulk(link, appetite);
     }
     if (job == nullptr) {
       break;
     }
     try {
-      Assignment assignment{job, cutter.cut(*job), !small};
+      Assignment assignment{
+          job, cutter.cut(*job, considerate ? considerate_slice_bytes : UINT64_MAX), !small};
       ++job->steps;
       if (uncut_bytes(*job) == 0) {
         move(*job, draining_);
@@ -148,7 +159,7 @@ std::optional<Assignment> Scheduler::take(peer::Link& link, const Cutter& cutter
       return assignment;
     } catch (...) {
       Ended ended;
-      fail(*job, base::current_error(), link.worker().now(), ended);
+      fail(*job, base::current_error(), now, ended);
       announce(ended, lock);
     }
   }
@@ -165,7 +176,9 @@ void Scheduler::report(const Assignment& assignment, const Way& way, const peer:
   const Carrier carrier = assignment.slice.carrier;
   const bool start_over = failure != nullptr && failure->code() == ErrorCode::fallback_refused &&
                           carrier != Carrier::wire && job.allow_fallback;
-  if (start_over && job.best_carrier <= carrier && !job.error) {
+  if (start_over && stopped_) {
+    fail(job, *stopped_, last_progress_, ended);
+  } else if (start_over && job.best_carrier <= carrier && !job.error) {
     // Moving the same bytes twice does no harm.
     job.best_carrier = carrier == Carrier::local ? Carrier::relay : Carrier::wire;
     job.demoted_because = base::reason(failure->what());
@@ -205,7 +218,6 @@ void Scheduler::retire_if_over(Job& job, Ended& ended) {
 void Scheduler::announce(Ended& ended, std::unique_lock<std::mutex>& lock) noexcept {
   while (!ended.empty()) {
     const std::shared_ptr<Job> job = std::move(ended.front());
-    const bool has_callback = job->has_callback;
     if (spare_.size() < spare_nodes) {
       spare_.splice(spare_.begin(), ended, ended.begin());
     } else {
@@ -214,7 +226,7 @@ void Scheduler::announce(Ended& ended, std::unique_lock<std::mutex>& lock) noexc
     // Letting go of its regions may close the session, which takes this lock.
     lock.unlock();
     conclude(*job);
-    if (has_callback) {
+    if (job->callback_is_due) {
       engine_.callbacks().enqueue(job);
     }
     if (!ended.empty()) {
@@ -317,6 +329,7 @@ void Scheduler::set_callback(const std::shared_ptr<Job>& job, Transfer::Callback
     job->has_callback = true;
     job->callback = std::move(callback);
     if (job->queue != nullptr) {
+      job->callback_is_due = true;
       return;
     }
   }

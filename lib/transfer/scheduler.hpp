@@ -80,6 +80,7 @@ class Scheduler final : public peer::SessionTraffic {
   bool favour_shortest_ = false;
   base::Time next_deadline_ = base::Time::max();
   base::Time last_progress_{};
+  base::Time considerate_until_{};
   std::optional<Error> stopped_;
 };
 

@@ -20,6 +20,7 @@ constexpr std::uint64_t MiB = 1024 * KiB;
 constexpr std::uint64_t host_slice_bytes = 1 * MiB;
 /// The same time, at the speed of a copy within a GPU.
 constexpr std::uint64_t device_slice_bytes = 1024 * MiB;
+constexpr std::size_t first_list_pieces = 2048;
 /// Packed bytes are copied twice on each side, so they should stay in a core's own cache.
 constexpr std::uint64_t host_packed_bytes = 256 * KiB;
 
@@ -113,9 +114,10 @@ Cutter::Limits Cutter::local_limits(const Job& job, Carrier carrier, const peer:
   const bool device_here = place.range.device != nullptr;
   const bool device_there = remote.descriptor.memory.kind != Memory::Kind::host;
   if (carrier == Carrier::local && device_here && device_there) {
-    // A write's list crosses the control connection, where a long one would delay the first copy.
-    const std::size_t segments =
+    // The lists start short and double, so that the GPU is at work while the next one is made.
+    const std::size_t room =
         job.write ? Slot::max_pieces(slot_size_) : slot_size_ / sizeof(memory::Copy);
+    const std::size_t segments = std::min(room, std::max(job.next_segment, first_list_pieces));
     return {device_slice_bytes, device_slice_bytes, segments, 4 * MiB};
   }
   if (carrier == Carrier::relay || device_here || device_there) {
@@ -124,7 +126,8 @@ Cutter::Limits Cutter::local_limits(const Job& job, Carrier carrier, const peer:
   return {host_slice_bytes, host_slice_bytes, Copier::scratch_pieces, host_slice_bytes};
 }
 
-Cutter::Limits Cutter::wire_limits(const peer::Remote& remote, const Place& place) const {
+Cutter::Limits Cutter::wire_limits(const peer::Remote& remote, const Place& place,
+                                   std::uint64_t most_bytes) const {
   const memory::Device* device = place.range.device;
   const peer::Attachment* attachment = link_.directory().find(remote.handle);
   if (attachment == nullptr) {
@@ -132,13 +135,14 @@ Cutter::Limits Cutter::wire_limits(const peer::Remote& remote, const Place& plac
   }
   const bool staged = !attachment->key || link_.registrar().obstacle(memory_of(device).kind);
   const bool on_cpu = device == nullptr && remote.descriptor.memory.kind == Memory::Kind::host;
-  const std::uint64_t together = on_cpu ? std::min(slot_size_, host_packed_bytes) : slot_size_;
+  const std::uint64_t alone = std::min(slot_size_, most_bytes);
+  const std::uint64_t together = on_cpu ? std::min(alone, host_packed_bytes) : alone;
   // What passes through a slot anyway loses nothing by sharing it.
-  return {slot_size_, together, Slot::max_pieces(slot_size_),
+  return {alone, together, Slot::max_pieces(slot_size_),
           staged ? together : std::min(pack_below_, together)};
 }
 
-Slice Cutter::cut(Job& job) const {
+Slice Cutter::cut(Job& job, std::uint64_t most_bytes) const {
   const std::span<const Segment> rest = job.layout.segments.subspan(job.next_segment);
   const Segment& first = rest.front();
   peer::Remote& remote = *job.layout.remotes[first.remote];
@@ -148,7 +152,7 @@ Slice Cutter::cut(Job& job) const {
   }
   CarrierChoice choice = choose_carrier(job, remote, place);
   const Limits limits = choice.carrier == Carrier::wire
-                            ? wire_limits(remote, place)
+                            ? wire_limits(remote, place, most_bytes)
                             : local_limits(job, choice.carrier, remote, place);
   Slice slice{rest.first(1), job.next_offset,
               std::min(first.size - job.next_offset, limits.bytes_alone), choice.carrier,

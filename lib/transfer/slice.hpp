@@ -42,8 +42,9 @@ class Cutter {
  public:
   explicit Cutter(peer::Link& link);
 
-  /// Takes the next slice off the job. Throws if one of its regions was closed.
-  Slice cut(Job& job) const;
+  /// Takes the next slice off the job. Over the wire, it has at most `most_bytes`.
+  /// Throws if one of its regions was closed.
+  Slice cut(Job& job, std::uint64_t most_bytes) const;
 
  private:
   struct Limits {
@@ -55,7 +56,8 @@ class Cutter {
 
   [[nodiscard]] Limits local_limits(const Job& job, Carrier carrier, const peer::Remote& remote,
                                     const Place& place) const;
-  [[nodiscard]] Limits wire_limits(const peer::Remote& remote, const Place& place) const;
+  [[nodiscard]] Limits wire_limits(const peer::Remote& remote, const Place& place,
+                                   std::uint64_t most_bytes) const;
 
   peer::Link& link_;
   std::uint64_t slot_size_;

@@ -52,6 +52,7 @@ class SlotPool {
   /// again; it then keeps its place until it succeeds or withdraws.
   Slot* acquire(const void* user, memory::Device* device, fabric::Registrar* registrar);
   void withdraw(const void* user) { std::erase(waiting_, user); }
+  [[nodiscard]] bool has_waiters() const { return !waiting_.empty(); }
   void release(Slot* slot) { free_.push_back(slot); }
 
   /// The most that one link should hold, so that a stalled peer leaves some for the others.

@@ -102,7 +102,7 @@ void Step::deliver() {
   // Such a provider has either process copy on its GPU's default stream, and reports completion
   // when that copy has merely been queued.
   const bool queued_copy = link_.provider().host_only() && (device_here || device_there);
-  if (queued_copy || (write && needs_flush_there_)) {
+  if (write && (queued_copy || needs_flush_there_)) {
     ask_to_settle(device_there ? remote().handle : 0, memory_of(device()));
   }
   if (device_here && queued_copy) {
@@ -122,7 +122,7 @@ void Step::deliver() {
 
 void Step::ask_to_settle(std::uint64_t handle, Memory here) {
   base::Writer out = ask(Message::settle);
-  peer::put_memory(out.put(handle).flag(write), here);
+  peer::put_memory(out.put(handle), here);
 }
 
 void Step::commit() {
