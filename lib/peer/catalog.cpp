@@ -1,5 +1,7 @@
 #include "peer/catalog.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
 #include "peer/link.hpp"
 #include "peer/session.hpp"
@@ -59,16 +61,18 @@ void Catalog::add(std::span<const Entry> exposures) {
   if (by_id_.size() + exposures.size() > limit::regions) {
     base::fail(ErrorCode::limit_exceeded, "a context exposes at most ", limit::regions, " regions");
   }
+  sorted_.clear();
   for (std::size_t i = 0; i < exposures.size(); ++i) {
     const Descriptor& descriptor = exposures[i]->descriptor;
-    if (!descriptor.name.empty() && !by_name_.emplace(descriptor.name, exposures[i]).second) {
+    const Entry& entry = by_id_.emplace(descriptor.id, exposures[i]).first->second;
+    if (!descriptor.name.empty() && !by_name_.emplace(descriptor.name, &entry).second) {
+      by_id_.erase(descriptor.id);
       for (const Entry& added : exposures.first(i)) {
         erase(*added);
       }
       base::fail(ErrorCode::already_exists, "a region named ", base::quote(descriptor.name),
                  " is already exposed; close it first, or use another name");
     }
-    by_id_.emplace(descriptor.id, exposures[i]);
   }
 }
 
@@ -80,13 +84,14 @@ void Catalog::remove(const Exposure& exposure) {
 void Catalog::erase(const Exposure& exposure) {
   if (by_id_.erase(exposure.descriptor.id) > 0) {
     by_name_.erase(exposure.descriptor.name);
+    sorted_.clear();
   }
 }
 
 Catalog::Entry Catalog::find(std::string_view name) const {
   const std::lock_guard lock(mutex_);
   const auto found = by_name_.find(name);
-  return found == by_name_.end() ? nullptr : found->second;
+  return found == by_name_.end() ? nullptr : *found->second;
 }
 
 Catalog::Entry Catalog::find(std::uint64_t id) const {
@@ -97,10 +102,19 @@ Catalog::Entry Catalog::find(std::uint64_t id) const {
 
 std::vector<Catalog::Entry> Catalog::after(std::string_view name, std::size_t count) const {
   const std::lock_guard lock(mutex_);
+  const auto name_of = [](const Entry* entry) {
+    return std::string_view((*entry)->descriptor.name);
+  };
+  if (sorted_.empty()) {
+    for (const auto& [key, entry] : by_name_) {
+      sorted_.push_back(entry);
+    }
+    std::ranges::sort(sorted_, {}, name_of);
+  }
   std::vector<Entry> entries;
-  for (auto next = by_name_.upper_bound(name); next != by_name_.end() && entries.size() < count;
-       ++next) {
-    entries.push_back(next->second);
+  for (auto next = std::ranges::upper_bound(sorted_, name, {}, name_of);
+       next != sorted_.end() && entries.size() < count; ++next) {
+    entries.push_back(**next);
   }
   return entries;
 }

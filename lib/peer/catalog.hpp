@@ -2,7 +2,6 @@
 
 #include <condition_variable>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -79,7 +78,9 @@ class Catalog {
 
   mutable std::mutex mutex_;
   std::unordered_map<std::uint64_t, Entry> by_id_;
-  std::map<std::string_view, Entry> by_name_;
+  std::unordered_map<std::string_view, const Entry*> by_name_;
+  /// Made when a peer lists the regions, and dropped when they change.
+  mutable std::vector<const Entry*> sorted_;
 };
 
 }  // namespace yonder::peer

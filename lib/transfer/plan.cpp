@@ -77,29 +77,38 @@ void Plan::add_pieces(const RemotePointer& remote, Span local, std::uint64_t cou
 
   segments_.resize(before + count);
   Segment* end = segments_.data() + before;
-  Segment* last =
-      before > 0 && end[-1].remote == in_remote && end[-1].place == in_place ? end - 1 : nullptr;
   const std::uint64_t last_size = before > 0 ? end[-1].size : 0;
+  // Where a piece must start to extend the last segment. No piece of any size starts at null.
+  std::uint64_t next_offset = 0;
+  std::byte* next_local = nullptr;
+  if (before > 0 && end[-1].remote == in_remote && end[-1].place == in_place) {
+    next_offset = end[-1].offset + last_size;
+    next_local = end[-1].local + last_size;
+  }
+  const std::uint64_t local_size = local.size();
   std::uint64_t added = 0;
   for (std::uint64_t i = 0; i < count; ++i) {
     const Piece piece = piece_at(i);
     if (!fits(piece.remote_offset, piece.size, region_size) ||
-        !fits(piece.local_offset, piece.size, local.size())) [[unlikely]] {
+        !fits(piece.local_offset, piece.size, local_size)) [[unlikely]] {
       segments_.resize(before);
       if (before > 0) {
         segments_.back().size = last_size;
       }
-      refuse_piece(i, piece, remote->descriptor, local.size());
+      refuse_piece(i, piece, remote->descriptor, local_size);
     }
-    added += piece.size;
+    if (piece.size == 0) {
+      continue;
+    }
     std::byte* const at = origin + piece.local_offset;
-    if (last != nullptr && last->offset + last->size == piece.remote_offset &&
-        last->local + last->size == at) {
-      last->size += piece.size;
-    } else if (piece.size > 0) {
-      last = end++;
-      *last = {at, piece.remote_offset, piece.size, in_remote, in_place};
+    if (piece.remote_offset == next_offset && at == next_local) {
+      end[-1].size += piece.size;
+    } else {
+      std::construct_at(end++, at, piece.remote_offset, piece.size, in_remote, in_place);
     }
+    next_offset = piece.remote_offset + piece.size;
+    next_local = at + piece.size;
+    added += piece.size;
   }
   segments_.resize(static_cast<std::size_t>(end - segments_.data()));
   bytes_ += added;
