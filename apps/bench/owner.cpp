@@ -128,8 +128,11 @@ class Visit {
     return time_of([&] { slice_regions_ = context_.expose_all(slices); });
   }
 
-  Duration register_slices(base::Reader& arguments) const {
+  Duration register_slices(base::Reader& arguments) {
     const std::vector<RegionSpec> slices = take_slices(arguments);
+    if (plain_connected_ && Memory::of(slices.front().memory.data()) == Memory::host()) {
+      return plain_->time_registrations(slices);
+    }
     std::vector<Registration> registrations;
     registrations.reserve(slices.size());
     return time_of([&] {

@@ -17,6 +17,7 @@ namespace {
 using fabric::check;
 using fabric::open_object;
 
+constexpr std::uint64_t own_requested_key = 1;
 constexpr std::size_t deepest_queue = 1024;
 constexpr Duration patience = std::chrono::seconds(60);
 constexpr std::uint64_t all_access = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
@@ -129,8 +130,7 @@ void PlainEnd::open_endpoint(fi_info& info, Span memory) {
   check(fi_enable(endpoint_.get()), "fi_enable");
 
   auto registration = open_object<fid_mr>("fi_mr_reg", [&](fid_mr** opened) {
-    const std::uint64_t requested_key = 1;  // The domain has no other.
-    return fi_mr_reg(domain_.get(), memory.data(), memory.size(), all_access, 0, requested_key, 0,
+    return fi_mr_reg(domain_.get(), memory.data(), memory.size(), all_access, 0, own_requested_key, 0,
                      opened, nullptr);
   });
   const int mode = info.domain_attr->mr_mode;
@@ -144,6 +144,19 @@ void PlainEnd::open_endpoint(fi_info& info, Span memory) {
   own_key_.base = (mode & FI_MR_VIRT_ADDR) != 0 ? reinterpret_cast<std::uintptr_t>(memory_) : 0;
   own_key_.key = fi_mr_key(registration.get());
   (is_bound ? endpoint_registration_ : domain_registration_) = std::move(registration);
+}
+
+Duration PlainEnd::time_registrations(std::span<const RegionSpec> regions) {
+  std::vector<fabric::Handle<fid_mr>> registrations;
+  registrations.reserve(regions.size());
+  const base::Time start = base::Clock::now();
+  for (const RegionSpec& region : regions) {
+    registrations.push_back(open_object<fid_mr>("fi_mr_reg", [&](fid_mr** opened) {
+      return fi_mr_reg(domain_.get(), region.memory.data(), region.memory.size(), all_access, 0,
+                       own_requested_key + 1 + registrations.size(), 0, opened, nullptr);
+    }));
+  }
+  return base::Clock::now() - start;
 }
 
 fabric::Info PlainEnd::await_event(std::uint32_t wanted) {

@@ -11,6 +11,7 @@
 #include "base/random.hpp"
 #include "bench/shape.hpp"
 #include "fabric/library.hpp"
+#include "yonder/context.hpp"
 #include "yonder/descriptor.hpp"
 #include "yonder/span.hpp"
 
@@ -34,6 +35,8 @@ class PlainEnd {
   PlainInvitation listen();
   RemoteKey accept(Span memory);
   void poll();
+  /// How long fi_mr_reg takes for all of these.
+  Duration time_registrations(std::span<const RegionSpec> regions);
 
   // The initiator's calls.
   void connect(const PlainInvitation& invitation, Span memory);
