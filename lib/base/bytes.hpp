@@ -38,7 +38,9 @@ class Writer {
   Writer& blob(ByteView bytes) { return count(bytes.size()).raw(bytes); }
   Writer& text(std::string_view value) { return blob(std::as_bytes(std::span(value))); }
   Writer& raw(ByteView bytes) {
-    out_.insert(out_.end(), bytes.begin(), bytes.end());
+    if (!bytes.empty()) {
+      std::memcpy(extend(bytes.size()), bytes.data(), bytes.size());
+    }
     return *this;
   }
   /// Appends room for `size` bytes, which stays valid until the next append.

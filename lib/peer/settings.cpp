@@ -12,7 +12,7 @@
 namespace yonder::peer {
 namespace {
 
-constexpr std::uint64_t largest_slot = std::uint64_t{1} << 20;
+constexpr std::uint64_t largest_slot = std::uint64_t{2} << 20;
 /// A lane needs a few slots in each direction for copies and wire to overlap.
 constexpr std::uint64_t slots_per_lane = 8;
 constexpr std::uint64_t least_staging_per_lane = std::uint64_t{64} << 10;

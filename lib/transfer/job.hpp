@@ -64,6 +64,7 @@ struct Job {
     only_place.block.reset();
   }
 
+  [[nodiscard]] std::uint64_t uncut_bytes() const { return layout.bytes - bytes_cut; }
   [[nodiscard]] Error timeout_error(Duration allowed) const;
 
   std::shared_ptr<peer::Session> session;

@@ -1,5 +1,7 @@
 #include "transfer/plan.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
 
 namespace yonder::transfer {
@@ -17,6 +19,66 @@ std::uint64_t nth(std::uint64_t first, std::uint64_t stride, std::uint64_t index
   return overflows ? UINT64_MAX : result;
 }
 
+bool fits(const Piece& piece, std::uint64_t region_size, std::uint64_t local_size) {
+  return fits(piece.remote_offset, piece.size, region_size) &&
+         fits(piece.local_offset, piece.size, local_size);
+}
+
+// The forms of a list of pieces. all_fit() is a quick test that may say no to a good list, at()
+// saturates, and operator[] is for a list that has passed.
+
+struct Listed {
+  std::span<const Piece> pieces;
+
+  [[nodiscard]] std::uint64_t count() const { return pieces.size(); }
+  [[nodiscard]] static bool all_fit(std::uint64_t /*region*/, std::uint64_t /*local*/) {
+    return false;
+  }
+  [[nodiscard]] Piece at(std::uint64_t i) const { return pieces[i]; }
+  Piece operator[](std::uint64_t i) const { return pieces[i]; }
+};
+
+struct Stepped {
+  Strided steps;
+
+  [[nodiscard]] std::uint64_t count() const { return steps.count; }
+  [[nodiscard]] bool all_fit(std::uint64_t region_size, std::uint64_t local_size) const {
+    return fits(at(count() - 1), region_size, local_size);
+  }
+  [[nodiscard]] Piece at(std::uint64_t i) const {
+    return {nth(steps.first.remote_offset, steps.remote_stride, i),
+            nth(steps.first.local_offset, steps.local_stride, i), steps.first.size};
+  }
+  Piece operator[](std::uint64_t i) const {
+    return {steps.first.remote_offset + i * steps.remote_stride,
+            steps.first.local_offset + i * steps.local_stride, steps.first.size};
+  }
+};
+
+struct Paged {
+  std::uint64_t size;
+  std::span<const std::uint64_t> remote;
+  std::span<const std::uint64_t> local;
+
+  /// Without a branch, so that it vectorises: a bad number sets the top bit of one of the terms.
+  static bool all_below(std::span<const std::uint64_t> numbers, std::uint64_t end) {
+    std::uint64_t signs = 0;
+    for (const std::uint64_t number : numbers) {
+      signs |= number | (end - 1 - number);
+    }
+    return signs >> 63U == 0;
+  }
+
+  [[nodiscard]] std::uint64_t count() const { return remote.size(); }
+  [[nodiscard]] bool all_fit(std::uint64_t region_size, std::uint64_t local_size) const {
+    return size > 0 && all_below(remote, region_size / size) && all_below(local, local_size / size);
+  }
+  [[nodiscard]] Piece at(std::uint64_t i) const {
+    return {nth(0, size, remote[i]), nth(0, size, local[i]), size};
+  }
+  Piece operator[](std::uint64_t i) const { return {remote[i] * size, local[i] * size, size}; }
+};
+
 [[noreturn]] void refuse_piece(std::uint64_t index, Piece piece, const Descriptor& region,
                                std::uint64_t local_size) {
   try {
@@ -26,6 +88,51 @@ std::uint64_t nth(std::uint64_t first, std::uint64_t stride, std::uint64_t index
   }
   base::fail(ErrorCode::out_of_range, "piece ", index, ": ", piece.size, " bytes at offset ",
              piece.local_offset, " lie outside the local span of ", local_size, " bytes");
+}
+
+template <typename Pieces>
+void require_each_fits(const Pieces& pieces, const Descriptor& region, std::uint64_t local_size) {
+  for (std::uint64_t i = 0; i < pieces.count(); ++i) {
+    if (!fits(pieces.at(i), region.size, local_size)) {
+      refuse_piece(i, pieces.at(i), region, local_size);
+    }
+  }
+}
+
+struct Appended {
+  std::size_t segments = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t largest = 0;
+};
+
+/// Writes segments like `origin` from `first` on, and merges neighbours. The arguments are copies,
+/// so that the compiler can keep them in registers across the stores.
+template <typename Pieces>
+Appended append(const Pieces pieces, Segment* const first, bool may_extend, const Segment origin) {
+  // Where a piece must start to extend the last segment. No piece of any size starts at null.
+  std::uint64_t next_offset = may_extend ? first[-1].offset + first[-1].size : 0;
+  const std::byte* next_local = may_extend ? first[-1].local + first[-1].size : nullptr;
+  Appended appended;
+  Segment* end = first;
+  for (std::uint64_t i = 0; i < pieces.count(); ++i) {
+    const Piece piece = pieces[i];
+    if (piece.size == 0) {
+      continue;
+    }
+    std::byte* const at = origin.local + piece.local_offset;
+    if (piece.remote_offset == next_offset && at == next_local) [[unlikely]] {
+      end[-1].size += piece.size;
+      appended.largest = std::max(appended.largest, end[-1].size);
+    } else {
+      std::construct_at(end++, at, piece.remote_offset, piece.size, origin.remote, origin.place);
+      appended.largest = std::max(appended.largest, piece.size);
+    }
+    next_offset = piece.remote_offset + piece.size;
+    next_local = at + piece.size;
+    appended.bytes += piece.size;
+  }
+  appended.segments = static_cast<std::size_t>(end - first);
+  return appended;
 }
 
 }  // namespace
@@ -59,59 +166,31 @@ std::uint32_t Plan::place_index(const Place& place) const {
   return last.device == nullptr || same ? fresh - 1 : fresh;
 }
 
-template <typename PieceAt>
-void Plan::add_pieces(const RemotePointer& remote, Span local, std::uint64_t count,
-                      PieceAt piece_at) {
+template <typename Pieces>
+void Plan::add_pieces(const RemotePointer& remote, Span local, const Pieces& pieces) {
   if (!remotes_.empty() && &remotes_.front()->session() != &remote->session()) {
     base::fail(ErrorCode::invalid_argument, "a batch takes the regions of one peer only");
   }
   const std::size_t before = segments_.size();
+  const std::uint64_t count = pieces.count();
   if (count > max_pieces - before) {
     base::fail(ErrorCode::limit_exceeded, "a batch holds at most ", max_pieces, " pieces");
   }
   Place place = Place::of(local);
+  if (!pieces.all_fit(remote->descriptor.size, local.size())) {
+    require_each_fits(pieces, remote->descriptor, local.size());
+  }
   const std::uint32_t in_remote = remote_index(*remote);
   const std::uint32_t in_place = place_index(place);
-  const std::uint64_t region_size = remote->descriptor.size;
-  auto* const origin = static_cast<std::byte*>(local.data());
 
   segments_.resize(before + count);
-  Segment* end = segments_.data() + before;
-  const std::uint64_t last_size = before > 0 ? end[-1].size : 0;
-  // Where a piece must start to extend the last segment. No piece of any size starts at null.
-  std::uint64_t next_offset = 0;
-  std::byte* next_local = nullptr;
-  if (before > 0 && end[-1].remote == in_remote && end[-1].place == in_place) {
-    next_offset = end[-1].offset + last_size;
-    next_local = end[-1].local + last_size;
-  }
-  const std::uint64_t local_size = local.size();
-  std::uint64_t added = 0;
-  for (std::uint64_t i = 0; i < count; ++i) {
-    const Piece piece = piece_at(i);
-    if (!fits(piece.remote_offset, piece.size, region_size) ||
-        !fits(piece.local_offset, piece.size, local_size)) [[unlikely]] {
-      segments_.resize(before);
-      if (before > 0) {
-        segments_.back().size = last_size;
-      }
-      refuse_piece(i, piece, remote->descriptor, local_size);
-    }
-    if (piece.size == 0) {
-      continue;
-    }
-    std::byte* const at = origin + piece.local_offset;
-    if (piece.remote_offset == next_offset && at == next_local) {
-      end[-1].size += piece.size;
-    } else {
-      std::construct_at(end++, at, piece.remote_offset, piece.size, in_remote, in_place);
-    }
-    next_offset = piece.remote_offset + piece.size;
-    next_local = at + piece.size;
-    added += piece.size;
-  }
-  segments_.resize(static_cast<std::size_t>(end - segments_.data()));
-  bytes_ += added;
+  Segment* const first = segments_.data() + before;
+  const bool may_extend = before > 0 && first[-1].remote == in_remote && first[-1].place == in_place;
+  const Appended appended = append(pieces, first, may_extend,
+                                   {static_cast<std::byte*>(local.data()), 0, 0, in_remote, in_place});
+  segments_.resize(before + appended.segments);
+  bytes_ += appended.bytes;
+  largest_ = std::max(largest_, appended.largest);
 
   if (in_remote == remotes_.size()) {
     remotes_.push_back(remote);
@@ -126,14 +205,11 @@ void Plan::add_pieces(const RemotePointer& remote, Span local, std::uint64_t cou
 }
 
 void Plan::add(const RemotePointer& remote, Span local, std::span<const Piece> pieces) {
-  add_pieces(remote, local, pieces.size(), [pieces](std::uint64_t i) { return pieces[i]; });
+  add_pieces(remote, local, Listed{pieces});
 }
 
 void Plan::add(const RemotePointer& remote, Span local, const Strided& pieces) {
-  add_pieces(remote, local, pieces.count, [pieces](std::uint64_t i) {
-    return Piece{nth(pieces.first.remote_offset, pieces.remote_stride, i),
-                 nth(pieces.first.local_offset, pieces.local_stride, i), pieces.first.size};
-  });
+  add_pieces(remote, local, Stepped{pieces});
 }
 
 void Plan::add_pages(const RemotePointer& remote, Span local, std::uint64_t page_size,
@@ -143,9 +219,7 @@ void Plan::add_pages(const RemotePointer& remote, Span local, std::uint64_t page
     base::fail(ErrorCode::invalid_argument, "there are ", remote_pages.size(),
                " remote page numbers but ", local_pages.size(), " local ones");
   }
-  add_pieces(remote, local, remote_pages.size(), [=](std::uint64_t i) {
-    return Piece{nth(0, page_size, remote_pages[i]), nth(0, page_size, local_pages[i]), page_size};
-  });
+  add_pieces(remote, local, Paged{page_size, remote_pages, local_pages});
 }
 
 void Plan::clear() noexcept {
@@ -153,7 +227,7 @@ void Plan::clear() noexcept {
   remotes_.clear();
   places_.clear();
   indices_.clear();
-  bytes_ = 0;
+  bytes_ = largest_ = 0;
 }
 
 }  // namespace yonder::transfer

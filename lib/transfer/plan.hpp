@@ -33,6 +33,7 @@ struct Layout {
   std::span<const std::shared_ptr<peer::Remote>> remotes;
   std::span<const Place> places;
   std::uint64_t bytes = 0;
+  std::uint64_t largest = 0;  ///< No segment is larger.
 };
 
 /// Throws ErrorCode::out_of_range unless the bytes lie inside the region.
@@ -52,11 +53,11 @@ class Plan {
                  std::span<const std::uint64_t> local_pages);
   void clear() noexcept;
 
-  [[nodiscard]] Layout layout() const { return {segments_, remotes_, places_, bytes_}; }
+  [[nodiscard]] Layout layout() const { return {segments_, remotes_, places_, bytes_, largest_}; }
 
  private:
-  template <typename PieceAt>
-  void add_pieces(const RemotePointer& remote, Span local, std::uint64_t count, PieceAt piece_at);
+  template <typename Pieces>
+  void add_pieces(const RemotePointer& remote, Span local, const Pieces& pieces);
   [[nodiscard]] std::uint32_t remote_index(const peer::Remote& remote) const;
   [[nodiscard]] std::uint32_t place_index(const Place& place) const;
 
@@ -66,6 +67,7 @@ class Plan {
   /// Of remotes and blocks, by their address.
   std::unordered_map<const void*, std::uint32_t> indices_;
   std::uint64_t bytes_ = 0;
+  std::uint64_t largest_ = 0;
 };
 
 }  // namespace yonder::transfer

@@ -30,8 +30,6 @@ constexpr Duration considerate_time = 5ms;
 constexpr std::size_t jobs_considered = 16;
 constexpr std::size_t spare_nodes = 4096;
 
-std::uint64_t uncut_bytes(const Job& job) { return job.layout.bytes - job.bytes_cut; }
-
 /// Whether the lane has the keys of all the job's regions. Asks for those that it lacks.
 bool attach(peer::Link& link, Job& job) {
   const std::uint32_t lane_bit = 1U << link.lane();
@@ -68,7 +66,7 @@ std::unique_ptr<peer::LinkTraffic> Scheduler::add_link(peer::Link& link) {
 
 void Scheduler::submit(const std::shared_ptr<Job>& job, std::optional<Duration> timeout) {
   const std::uint64_t bytes = job->layout.bytes;
-  const bool wide = !job->first_lane_only && bytes > session_.terms.slot_size;
+  const bool wide = !job->first_lane_only && bytes > std::min(session_.terms.slot_size, usual_slice_bytes);
   base::Time deadline;
   {
     const std::lock_guard lock(mutex_);
@@ -114,7 +112,7 @@ Job* Scheduler::pick_bulk(peer::Link& link, const Appetite& appetite) {
   for (auto next = bulk_.begin(); next != bulk_.end() && seen < jobs_considered; ++next, ++seen) {
     Job& job = **next;
     if ((link.lane() == 0 || !job.first_lane_only) &&
-        (chosen == nullptr || (favour_shortest_ && uncut_bytes(job) < uncut_bytes(*chosen))) &&
+        (chosen == nullptr || (favour_shortest_ && job.uncut_bytes() < chosen->uncut_bytes())) &&
         attach(link, job)) {
       chosen = &job;
     }
@@ -124,7 +122,7 @@ Job* Scheduler::pick_bulk(peer::Link& link, const Appetite& appetite) {
   }
   // Towards the end, a lane that still has work leaves the rest to those that run out first.
   const unsigned others = chosen->first_lane_only ? 0 : session_.ready_lanes() - 1;
-  if (bulk_.size() == 1 && appetite.bulk_bytes_held * others > uncut_bytes(*chosen)) {
+  if (bulk_.size() == 1 && appetite.bulk_bytes_held * others > chosen->uncut_bytes()) {
     return nullptr;
   }
   favour_shortest_ = !favour_shortest_;
@@ -153,7 +151,7 @@ std::optional<Assignment> Scheduler::take(peer::Link& link, const Cutter& cutter
       Assignment assignment{
           job, cutter.cut(*job, considerate ? considerate_slice_bytes : UINT64_MAX), !small};
       ++job->steps;
-      if (uncut_bytes(*job) == 0) {
+      if (job->uncut_bytes() == 0) {
         move(*job, draining_);
       }
       return assignment;

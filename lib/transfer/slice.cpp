@@ -15,12 +15,10 @@ namespace {
 constexpr std::uint64_t KiB = 1024;
 constexpr std::uint64_t MiB = 1024 * KiB;
 
-/// Long enough to hide the cost of an operation, and short enough that a cancellation or a small
-/// transfer does not wait for long behind it.
-constexpr std::uint64_t host_slice_bytes = 1 * MiB;
-/// The same time, at the speed of a copy within a GPU.
+/// As long a time as usual_slice_bytes takes, at the speed of a copy within a GPU.
 constexpr std::uint64_t device_slice_bytes = 1024 * MiB;
-constexpr std::size_t first_list_pieces = 2048;
+constexpr std::size_t first_list_pieces = 16384;
+constexpr std::uint64_t least_staged_bytes = 512 * KiB;
 /// Packed bytes are copied twice on each side, so they should stay in a core's own cache.
 constexpr std::uint64_t host_packed_bytes = 256 * KiB;
 
@@ -103,6 +101,13 @@ CarrierChoice choose_carrier(const Job& job, peer::Remote& remote, const Place& 
   return {obstacle ? Carrier::relay : Carrier::local, obstacle};
 }
 
+bool Cutter::Limits::take_rest_of(const Job& job) const {
+  const Layout& layout = job.layout;
+  return layout.remotes.size() == 1 && layout.places.size() == 1 && job.next_offset == 0 &&
+         layout.largest < alone_from && layout.segments.size() - job.next_segment <= segments &&
+         job.uncut_bytes() <= bytes_together;
+}
+
 Cutter::Cutter(peer::Link& link)
     : link_(link),
       slot_size_(link.session().terms.slot_size),
@@ -121,12 +126,13 @@ Cutter::Limits Cutter::local_limits(const Job& job, Carrier carrier, const peer:
     return {device_slice_bytes, device_slice_bytes, segments, 4 * MiB};
   }
   if (carrier == Carrier::relay || device_here || device_there) {
-    return {slot_size_, slot_size_, Slot::max_pieces(slot_size_), slot_size_};
+    const std::uint64_t bytes = std::min(slot_size_, usual_slice_bytes);
+    return {bytes, bytes, Slot::max_pieces(slot_size_), bytes};
   }
-  return {host_slice_bytes, host_slice_bytes, Copier::scratch_pieces, host_slice_bytes};
+  return {usual_slice_bytes, usual_slice_bytes, Copier::scratch_pieces, usual_slice_bytes};
 }
 
-Cutter::Limits Cutter::wire_limits(const peer::Remote& remote, const Place& place,
+Cutter::Limits Cutter::wire_limits(const Job& job, const peer::Remote& remote, const Place& place,
                                    std::uint64_t most_bytes) const {
   const memory::Device* device = place.range.device;
   const peer::Attachment* attachment = link_.directory().find(remote.handle);
@@ -135,8 +141,13 @@ Cutter::Limits Cutter::wire_limits(const peer::Remote& remote, const Place& plac
   }
   const bool staged = !attachment->key || link_.registrar().obstacle(memory_of(device).kind);
   const bool on_cpu = device == nullptr && remote.descriptor.memory.kind == Memory::Kind::host;
-  const std::uint64_t alone = std::min(slot_size_, most_bytes);
-  const std::uint64_t together = on_cpu ? std::min(alone, host_packed_bytes) : alone;
+  const std::uint64_t room = std::min(slot_size_, most_bytes);
+  // A step through a GPU has a high fixed cost, so it fills its slot. Towards the end the steps
+  // shrink, so that the lanes finish together.
+  const std::uint64_t share = job.uncut_bytes() / link_.session().terms.lanes / 2;
+  const std::uint64_t through_gpu = std::min(room, std::max(share, least_staged_bytes));
+  const std::uint64_t alone = staged && !on_cpu ? through_gpu : std::min(room, usual_slice_bytes);
+  const std::uint64_t together = on_cpu ? std::min(room, host_packed_bytes) : through_gpu;
   // What passes through a slot anyway loses nothing by sharing it.
   return {alone, together, Slot::max_pieces(slot_size_),
           staged ? together : std::min(pack_below_, together)};
@@ -152,13 +163,16 @@ Slice Cutter::cut(Job& job, std::uint64_t most_bytes) const {
   }
   CarrierChoice choice = choose_carrier(job, remote, place);
   const Limits limits = choice.carrier == Carrier::wire
-                            ? wire_limits(remote, place, most_bytes)
+                            ? wire_limits(job, remote, place, most_bytes)
                             : local_limits(job, choice.carrier, remote, place);
   Slice slice{rest.first(1), job.next_offset,
               std::min(first.size - job.next_offset, limits.bytes_alone), choice.carrier,
               std::move(choice.reason)};
 
-  if (slice.bytes == first.size && first.size < limits.alone_from) {
+  if (limits.take_rest_of(job)) {
+    slice.segments = rest;
+    slice.bytes = job.uncut_bytes();
+  } else if (slice.bytes == first.size && first.size < limits.alone_from) {
     std::size_t count = 1;
     std::uint64_t bytes = first.size;
     for (const std::size_t most = std::min(rest.size(), limits.segments); count < most; ++count) {

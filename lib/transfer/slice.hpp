@@ -12,6 +12,10 @@ class Link;
 
 namespace yonder::transfer {
 
+/// Long enough to hide the cost of an operation, and short enough that a cancellation or a small
+/// transfer does not wait for long behind it.
+constexpr std::uint64_t usual_slice_bytes = std::uint64_t{1} << 20;
+
 /// The part of a job that one step moves: some of one segment, or several whole ones. Each side of
 /// it lies in one kind of memory.
 struct Slice {
@@ -52,11 +56,14 @@ class Cutter {
     std::uint64_t bytes_together;  ///< Of a slice of several.
     std::size_t segments;
     std::uint64_t alone_from;  ///< Segments of this size or more get slices of their own.
+
+    /// Whether all that is left makes one slice, as far as that shows without a look at each piece.
+    [[nodiscard]] bool take_rest_of(const Job& job) const;
   };
 
   [[nodiscard]] Limits local_limits(const Job& job, Carrier carrier, const peer::Remote& remote,
                                     const Place& place) const;
-  [[nodiscard]] Limits wire_limits(const peer::Remote& remote, const Place& place,
+  [[nodiscard]] Limits wire_limits(const Job& job, const peer::Remote& remote, const Place& place,
                                    std::uint64_t most_bytes) const;
 
   peer::Link& link_;

@@ -119,8 +119,11 @@ std::shared_ptr<Job> start(const std::shared_ptr<peer::Remote>& remote, Access a
     job.only_place = Place::of(local);
     auto* data = static_cast<std::byte*>(const_cast<void*>(local.data()));  // NOLINT(*-const-cast)
     job.only_segment = {data, offset, local.size(), 0, 0};
-    job.layout = {
-        {&job.only_segment, 1}, {&job.only_remote, 1}, {&job.only_place, 1}, local.size()};
+    job.layout = {.segments = {&job.only_segment, 1},
+                  .remotes = {&job.only_remote, 1},
+                  .places = {&job.only_place, 1},
+                  .bytes = local.size(),
+                  .largest = local.size()};
   });
 }
 

@@ -86,6 +86,7 @@ bool Step::run_stage() {
       break;
     default:
       if (!write) {
+        release_lease();  // This late, it leaves in one packet with the next step's request.
         require_owner_kept_memory();
       }
   }

@@ -114,7 +114,6 @@ void Step::deliver() {
   if (device_here && device()->needs_rdma_flush()) {
     device()->flush_rdma_writes();
   }
-  release_lease();
   if (slot_ != nullptr) {
     copy_through_slot();
   }
