@@ -36,8 +36,5 @@ endif
 subdir('lib')
 install_subdir('include/yonder', install_dir: get_option('includedir'))
 
-foreach folder : ['apps', 'test/strict', 'test', 'test/wire']
-  if fs.exists(folder / 'meson.build')
-    subdir(folder)
-  endif
-endforeach
+subdir('apps')
+subdir('test')

@@ -1,12 +1,13 @@
+# Users install it, so it is built without the tests too.
+subdir('strict')
+
 if not catch2_dep.found()
   subdir_done()
 endif
 
-foreach folder : ['memory', 'cli']
-  if fs.exists(folder / 'meson.build')
-    subdir(folder)
-  endif
-endforeach
+subdir('memory')
+subdir('cli')
+subdir('wire')
 
 test_include = include_directories('.')
 subdir('support')
@@ -17,13 +18,17 @@ yonder_tests = executable(
   harness_sources,
   files(
     'suite/batches.cpp',
+    'suite/chaos.cpp',
     'suite/concurrency.cpp',
     'suite/connections.cpp',
     'suite/faults.cpp',
+    'suite/guest.cpp',
     'suite/handles.cpp',
+    'suite/partition.cpp',
     'suite/paths.cpp',
     'suite/providers.cpp',
     'suite/regions.cpp',
+    'suite/scale.cpp',
     'suite/transfers.cpp',
   ),
   cpp_args: get_option('b_sanitize') == 'none' ? [] : ['-DYONDER_TEST_SANITIZED'],

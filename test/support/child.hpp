@@ -20,6 +20,9 @@ namespace yonder::test {
 /// Changes to the environment that a child inherits. An empty value removes the variable.
 using Environment = std::map<std::string, std::string>;
 
+class Stream;
+class Target;
+
 /// What a child keeps from one job to the next.
 struct ChildState {
   std::unique_ptr<Context> context;
@@ -28,6 +31,11 @@ struct ChildState {
   std::map<std::string, Region> regions;
   Peer peer;
   std::vector<Transfer> transfers;
+  Peer bystander;
+  std::vector<Context> contexts;
+  std::vector<RemoteRegion> remotes;
+  std::vector<std::shared_ptr<Target>> targets;
+  std::vector<std::shared_ptr<Stream>> streams;
 };
 
 /// Another run of this executable, which dies with this one. Between jobs it blocks on a socket,

@@ -58,6 +58,11 @@ void Message::visit(Path& path) {
   visit(path.reason);
 }
 
+void Message::visit(Outcome& outcome) {
+  visit(outcome.code);
+  visit(outcome.message);
+}
+
 void Message::visit(Descriptor& descriptor) {
   std::vector<std::byte> encoded;
   if (!reading_) encoded = descriptor.serialize();

@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "support/outcome.hpp"
 #include "yonder/descriptor.hpp"
 #include "yonder/options.hpp"
 #include "yonder/path.hpp"
@@ -54,6 +55,7 @@ class Message {
 
   void visit(std::string& text);
   void visit(Path& path);
+  void visit(Outcome& outcome);
   void visit(Descriptor& descriptor);
   void visit(ContextOptions& options);
   void visit_bytes(void* data, std::size_t size);

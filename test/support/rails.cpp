@@ -77,6 +77,19 @@ bool rails_are_running(Child& child) {
   });
 }
 
+/// The kernel reports the carrier a little later, and libfabric ignores an interface until then.
+void await_carrier(Child& first, Child& second) {
+  while (!rails_are_running(first) || !rails_are_running(second)) usleep(10'000);
+}
+
+void set_rails(Child& child, const char* state) {
+  std::string script;
+  for (const std::string& name : rail_names()) {
+    script.append("link set ").append(name).append(" ").append(state).append("\n");
+  }
+  if (!run_ip(child, script)) throw std::runtime_error("could not switch the veth pairs");
+}
+
 }  // namespace
 
 std::string lay_rails(Child& first, Child& second) {
@@ -94,9 +107,15 @@ std::string lay_rails(Child& first, Child& second) {
   if (!run_ip(first, configuration(1)) || !run_ip(second, configuration(2))) {
     throw std::runtime_error("could not configure the veth pairs");
   }
-  // The kernel reports the carrier a little later, and libfabric ignores an interface until then.
-  while (!rails_are_running(first) || !rails_are_running(second)) usleep(10'000);
+  await_carrier(first, second);
   return "";
+}
+
+void cut_rails(Child& child) { set_rails(child, "down"); }
+
+void mend_rails(Child& cut, Child& other) {
+  set_rails(cut, "up");
+  await_carrier(cut, other);
 }
 
 std::uint64_t bytes_received(const Child& child, const std::string& interface) {

@@ -18,6 +18,10 @@ constexpr const char* kFirstRailHost = "192.0.2.1";
 /// Neither child may have made a Context yet. Returns why this machine forbids it, or nothing.
 std::string lay_rails(Child& first, Child& second);
 
+/// Takes the child's ends down. The other child gets no word of it but silence.
+void cut_rails(Child& child);
+void mend_rails(Child& cut, Child& other);
+
 std::uint64_t bytes_received(const Child& child, const std::string& interface);
 
 }  // namespace yonder::test

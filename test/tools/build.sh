@@ -59,3 +59,18 @@ build_everything() {
   configure "$@"
   compile
 }
+
+# build_variant NAME MESON_OPTION... -- TARGET...: an instrumented build in $build_dir/NAME.
+# GPU runtimes are left out, because they do not run under the sanitizers.
+build_variant() {
+  local build_dir=$build_dir/$1
+  local options=(-Dcuda=disabled -Dhip=disabled -Dtools=disabled -Doptimization=1 -Dcpp_args=-g1)
+  shift
+  while [[ $1 != -- ]]; do
+    options+=("$1")
+    shift
+  done
+  install_build_packages
+  [[ -f $build_dir/build.ninja ]] || meson setup "${options[@]}" "$build_dir" "$source_dir"
+  compile "${@:2}"
+}

@@ -1,0 +1,170 @@
+#include "mock/messages.hpp"
+
+#include "fabric/endpoint.hpp"
+#include "peer/handshake.hpp"
+
+namespace yonder::mock {
+namespace {
+
+template <typename... Fields>
+Frame frame_of(Message type, const Fields&... fields) {
+  Frame frame{type};
+  (frame.writer().put(fields), ...);
+  return frame;
+}
+
+/// Another host's, so that the local path never comes into question.
+void put_profile(base::Writer out) {
+  peer::Profile{.host = "mock", .lanes = 2, .slot_size = 1U << 20U, .beacon = {}}.put(out);
+}
+
+Frame with_pieces(Frame frame, const std::vector<Run>& runs) {
+  std::size_t total = 0;
+  for (const Run& run : runs) {
+    total += run.pieces.size();
+  }
+  base::Writer out = frame.writer();
+  out.count(total);
+  for (const Run& run : runs) {
+    out.put(run.handle).count(run.pieces.size());
+    for (const Run::Piece& piece : run.pieces) {
+      out.put(piece.offset).put(piece.size);
+    }
+  }
+  return frame;
+}
+
+Frame with_error(Frame frame, ErrorCode code) {
+  base::Writer out = frame.writer();
+  peer::put_error(out, Error(code, "the mock refuses"));
+  return frame;
+}
+
+}  // namespace
+
+Frame greeting(Message type, const Greeting& fields) {
+  return frame_of(type, peer::protocol_magic, fields.oldest, fields.newest,
+                  std::uint8_t{fields.has_token}, fields.challenge);
+}
+
+Bytes offer_terms(const fabric::Offer& provider, std::uint8_t lane, const base::Secret& session) {
+  Bytes terms;
+  base::Writer out(terms);
+  out.put(lane).put(session).text("").count(1);
+  peer::put_offer(out, provider);
+  if (lane == 0) {
+    put_profile(out);
+  }
+  return terms;
+}
+
+Bytes welcome_terms() {
+  Bytes terms;
+  put_profile(base::Writer(terms).put(base::Secret()).text(""));
+  return terms;
+}
+
+Frame ready(ByteView introduction) {
+  Frame frame{Message::ready};
+  frame.writer().blob(introduction).flag(false).flag(false).text("");
+  return frame;
+}
+
+Frame keyless_ready() {
+  Bytes introduction;
+  base::Writer out(introduction);
+  fabric::put_key(out.blob({}), {});
+  return ready(introduction);
+}
+
+Frame goodbye(ErrorCode code) { return with_error({Message::goodbye}, code); }
+
+Frame list(std::uint64_t call, std::string_view after) {
+  Frame frame = frame_of(Message::list, call);
+  frame.writer().text(after);
+  return frame;
+}
+
+Frame listed(std::uint64_t call, const std::vector<Descriptor>& regions) {
+  Frame frame = frame_of(Message::listed, call);
+  base::Writer out = frame.writer().count(regions.size());
+  for (const Descriptor& region : regions) {
+    peer::put_descriptor(out, region);
+  }
+  return frame;
+}
+
+Frame open(std::uint64_t call, const std::vector<Named>& regions) {
+  Frame frame = frame_of(Message::open, call);
+  base::Writer out = frame.writer().count(regions.size());
+  for (const Named& region : regions) {
+    out.put(region.handle).put(std::uint64_t{0}).put(std::uint64_t{0}).text(region.name);
+  }
+  return frame;
+}
+
+Frame opened(std::uint64_t call, const std::vector<Grant>& regions) {
+  Frame frame = frame_of(Message::opened, call);
+  base::Writer out = frame.writer().count(regions.size());
+  for (const Grant& region : regions) {
+    peer::put_descriptor(out.put(region.handle).flag(true), region.descriptor);
+    out.text("").flag(false).flag(false);
+  }
+  return frame;
+}
+
+Frame not_opened(std::uint64_t call, std::uint64_t handle) {
+  return with_error(frame_of(Message::opened, call, std::uint32_t{1}, handle, std::uint8_t{0}),
+                    ErrorCode::not_found);
+}
+
+Frame revoke(std::uint64_t handle) { return frame_of(Message::revoke, handle); }
+
+Frame detach(std::uint64_t handle) { return frame_of(Message::detach, handle); }
+
+Frame fetch(std::uint32_t step, const std::vector<Run>& runs, bool relayed) {
+  return with_pieces(frame_of(Message::fetch, step, std::uint8_t{relayed}), runs);
+}
+
+Frame reserve(std::uint32_t step) { return frame_of(Message::reserve, step); }
+
+Frame release(std::uint32_t step) { return frame_of(Message::release, step); }
+
+Frame commit(std::uint32_t step, const std::vector<Run>& runs) {
+  return with_pieces(frame_of(Message::commit, step, std::uint8_t{0}), runs);
+}
+
+Frame settle(std::uint32_t step, std::uint64_t handle) {
+  Frame frame = frame_of(Message::settle, step, handle);
+  base::Writer out = frame.writer();
+  peer::put_memory(out, Memory::host());
+  return frame;
+}
+
+Frame pull(std::uint32_t step, const std::vector<Run>& runs) {
+  Frame frame = frame_of(Message::pull, step);
+  base::Writer out = frame.writer();
+  peer::put_memory(out, Memory::host());
+  peer::put_share(out.put(std::uint64_t{0}).put(std::uint64_t{0}), {});
+  out.flag(true).flag(false);
+  return with_pieces(std::move(frame), runs);
+}
+
+Frame lease(std::uint32_t step, const RemoteKey& key) {
+  Frame frame = frame_of(Message::lease, step);
+  base::Writer out = frame.writer().text("");
+  fabric::put_key(out, key);
+  return frame;
+}
+
+Frame done(std::uint32_t step) {
+  Frame frame = frame_of(Message::done, step);
+  frame.writer().text("");
+  return frame;
+}
+
+Frame failed(std::uint32_t step, ErrorCode code) {
+  return with_error(frame_of(Message::failed, step), code);
+}
+
+}  // namespace yonder::mock

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "fabric/endpoint.hpp"
+#include "mock/messages.hpp"
+#include "peer/proof.hpp"
+
+namespace yonder::mock {
+
+constexpr const char* token = "the tests' token";
+
+/// libfabric's tcp on loopback, and some memory there that peers may read and write.
+struct Fabric {
+  Fabric();
+
+  [[nodiscard]] const fabric::Offer& offer() const { return domain.provider().offer; }
+  /// A region in that memory. Without its key, a peer has to ask for slots.
+  [[nodiscard]] Descriptor describe(bool with_key) const;
+
+  fabric::Domain domain;
+  Bytes memory;
+  std::unique_ptr<fabric::Registered> registered;
+};
+
+/// A peer that takes the protocol one step at a time, so that a test can stray at any of them.
+/// The fabric addresses that it gives out are always its own.
+class Mock : private fabric::Endpoint::Listener {
+ public:
+  Mock(Fabric& fabric, Line connection);
+
+  // The connecting side's steps, in their order.
+  void say_hello();
+  void send_offer(ByteView terms, const std::string& secret = token);
+  void take_welcome();
+  void dial_fabric();
+  [[nodiscard]] Frame own_ready() { return ready(endpoint_.introduction()); }
+  /// All of them, until the context serves requests.
+  void join();
+
+  // The listening side's.
+  void answer_hello();
+  void send_welcome(ByteView terms, const std::string& secret = token);
+
+  /// Discards messages until the context has handled all that were sent. False if it has closed.
+  bool catch_up();
+  /// Opens it under that handle, and throws the owner's refusal.
+  void open_region(std::uint64_t handle, const std::string& name);
+
+  Line line;
+
+ private:
+  void on_endpoint_up() override {}
+  void on_endpoint_usable() override {}
+  void on_endpoint_broken(const Error& /*error*/) override {}
+
+  void send_proven(Message type, peer::Role role, ByteView body, const std::string& secret);
+
+  Fabric& fabric_;
+  fabric::Endpoint endpoint_;
+  peer::Challenges challenges_;
+  Bytes invitation_;
+};
+
+}  // namespace yonder::mock
