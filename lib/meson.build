@@ -28,6 +28,7 @@ subdir('memory')
 fabric_lib = static_library(
   'yonder-fabric',
   files(
+    'fabric/close_on_exec.cpp',
     'fabric/domain.cpp',
     'fabric/endpoint.cpp',
     'fabric/hang_up.cpp',

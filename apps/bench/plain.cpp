@@ -130,8 +130,8 @@ void PlainEnd::open_endpoint(fi_info& info, Span memory) {
   check(fi_enable(endpoint_.get()), "fi_enable");
 
   auto registration = open_object<fid_mr>("fi_mr_reg", [&](fid_mr** opened) {
-    return fi_mr_reg(domain_.get(), memory.data(), memory.size(), all_access, 0, own_requested_key, 0,
-                     opened, nullptr);
+    return fi_mr_reg(domain_.get(), memory.data(), memory.size(), all_access, 0, own_requested_key,
+                     0, opened, nullptr);
   });
   const int mode = info.domain_attr->mr_mode;
   const bool is_bound = (mode & FI_MR_ENDPOINT) != 0;

@@ -7,6 +7,8 @@
 
 #include "base/error.hpp"
 #include "base/signals.hpp"
+#include "base/text.hpp"
+#include "fabric/close_on_exec.hpp"
 
 namespace yonder::fabric {
 namespace {
@@ -14,6 +16,10 @@ namespace {
 /// libfabric takes these from the environment only. Values that the user set stay.
 void set_defaults() {
   // NOLINTBEGIN(concurrency-mt-unsafe)
+  // It takes an empty list to admit no provider at all.
+  if (base::environment("FI_PROVIDER").empty()) {
+    unsetenv("FI_PROVIDER");
+  }
   // Its threads otherwise spin for 10 ms after each message, and starve small machines.
   setenv("FI_SOCKETS_PE_WAITTIME", "0", 0);
   // The registration caches keep the keys of closed regions alive, with full rights.
@@ -47,6 +53,7 @@ Library load() {
     base::fail(ErrorCode::no_provider, "libfabric ", version_text(version),
                " is too old; Yonder needs 1.17 or later");
   }
+  close_its_descriptors_on_exec(handle);
   return {
       .getinfo = find<decltype(&fi_getinfo)>(handle, "fi_getinfo"),
       .freeinfo = find<decltype(&fi_freeinfo)>(handle, "fi_freeinfo"),

@@ -10,7 +10,8 @@ constexpr std::uint64_t bytes_per_round = std::uint64_t{1} << 20;
 
 /// Enough to keep the wire busy. More would only lie ahead of small transfers and cancellations.
 std::uint64_t window_for(const peer::Link& link) {
-  return std::min(link.session().terms.slot_size, usual_slice_bytes) * (fabric::runs_on_nic(link.provider().name) ? 8 : 4);
+  return std::min(link.session().terms.slot_size, usual_slice_bytes) *
+         (fabric::runs_on_nic(link.provider().name) ? 8 : 4);
 }
 
 }  // namespace

@@ -185,9 +185,11 @@ void Plan::add_pieces(const RemotePointer& remote, Span local, const Pieces& pie
 
   segments_.resize(before + count);
   Segment* const first = segments_.data() + before;
-  const bool may_extend = before > 0 && first[-1].remote == in_remote && first[-1].place == in_place;
-  const Appended appended = append(pieces, first, may_extend,
-                                   {static_cast<std::byte*>(local.data()), 0, 0, in_remote, in_place});
+  const bool may_extend =
+      before > 0 && first[-1].remote == in_remote && first[-1].place == in_place;
+  const Appended appended =
+      append(pieces, first, may_extend,
+             {static_cast<std::byte*>(local.data()), 0, 0, in_remote, in_place});
   segments_.resize(before + appended.segments);
   bytes_ += appended.bytes;
   largest_ = std::max(largest_, appended.largest);

@@ -66,7 +66,8 @@ std::unique_ptr<peer::LinkTraffic> Scheduler::add_link(peer::Link& link) {
 
 void Scheduler::submit(const std::shared_ptr<Job>& job, std::optional<Duration> timeout) {
   const std::uint64_t bytes = job->layout.bytes;
-  const bool wide = !job->first_lane_only && bytes > std::min(session_.terms.slot_size, usual_slice_bytes);
+  const bool wide =
+      !job->first_lane_only && bytes > std::min(session_.terms.slot_size, usual_slice_bytes);
   base::Time deadline;
   {
     const std::lock_guard lock(mutex_);

@@ -61,7 +61,9 @@ SlotPool::SlotPool(std::uint64_t slot_size, std::uint64_t budget, fabric::Use us
 
 SlotPool::~SlotPool() { allocated_ -= slots_.size() * Slot::footprint(slot_size_); }
 
-std::size_t SlotPool::fair_share() const { return std::clamp<std::size_t>((capacity_ + 2) / 3, 2, 8); }
+std::size_t SlotPool::fair_share() const {
+  return std::clamp<std::size_t>((capacity_ + 2) / 3, 2, 8);
+}
 
 Slot* SlotPool::acquire(const void* user, memory::Device* device, fabric::Registrar* registrar) {
   const auto place = std::find(waiting_.begin(), waiting_.end(), user);

@@ -16,7 +16,9 @@ namespace yonder::transfer {
 /// Host memory that one step passes through, and room for its list of copies.
 class Slot {
  public:
-  static constexpr std::size_t max_pieces(std::uint64_t size) { return std::min<std::size_t>(size / 256, 4096); }
+  static constexpr std::size_t max_pieces(std::uint64_t size) {
+    return std::min<std::size_t>(size / 256, 4096);
+  }
   static std::uint64_t footprint(std::uint64_t size);
 
   Slot(std::uint64_t size, fabric::Use use);

@@ -258,8 +258,8 @@ class Round {
       REQUIRE((outcome.succeeded() || std::ranges::count(codes, outcome.code) == 1));
     }
     CAPTURE(own_outcome_);
-    REQUIRE((lost(Side::owner) ? own_outcome_ == ErrorCode::disconnected
-                               : own_outcome_.succeeded()));
+    REQUIRE(
+        (lost(Side::owner) ? own_outcome_ == ErrorCode::disconnected : own_outcome_.succeeded()));
   }
 
   [[nodiscard]] Known known_after(std::size_t stream) const {

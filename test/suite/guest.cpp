@@ -280,7 +280,8 @@ std::string log_of(Child& child, const std::string& level, bool with_callback) {
         if (callback) {
           options.log = [&](LogLevel severity, std::string_view line) {
             const std::lock_guard lock(mutex);
-            taken << (severity == LogLevel::warn ? "callback warn: " : "callback: ") << line << '\n';
+            taken << (severity == LogLevel::warn ? "callback warn: " : "callback: ") << line
+                  << '\n';
             throw std::runtime_error("a logger's failure must stay its own");
           };
         }
@@ -316,6 +317,14 @@ TEST_CASE("YONDER_LOG sets the level, and a callback takes the lines", "[guest]"
   check("INFO", false, {"yonder warn: turned away", "yonder info: connected with"}, {});
   check("", true, {"callback warn: turned away"}, {"connected with", "yonder warn"});
   check("debug", true, {"callback: connected with"}, {"yonder info", "right token", "wrong token"});
+}
+
+TEST_CASE("An empty FI_PROVIDER counts as unset", "[guest][own-providers]") {
+  auto child = child_with({{"YONDER_LOCAL", ""}});
+  child->run([](ChildState&) { setenv("FI_PROVIDER", "", 1); });
+  const Partner user(std::move(child), connecting());
+  const Partner owner(child_with({{"FI_PROVIDER", "tcp"}}));
+  CHECK(user.connect(owner.address()) == "tcp");
 }
 
 TEST_CASE("A bad value in the environment is refused by name", "[guest][errors]") {

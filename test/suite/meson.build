@@ -4,7 +4,9 @@
 once = '~[own-providers]~[local]'
 # These take as long as all the others together.
 brief = once + '~[huge]'
-briefest = brief + '~[many-pieces]'
+# These depend little on memory or modes, so they run on the real providers only.
+briefer = brief + '~[scale]~[files]'
+briefest = briefer + '~[many-pieces]~[chaos]~[guest]'
 
 runs = {
   'local': {'env': {}, 'filter': '~[own-providers]~[huge]'},
@@ -21,7 +23,7 @@ if get_variable('hip_standin_dir', '') != ''
         # Naming hip makes its absence a failure.
         'env': runs[name]['env'] + {'YONDER_TEST_MEMORY': 'host,hip'},
         # The stand-in itself calls operator new for each copy.
-        'filter': runs[name]['filter'] + '~[allocations]',
+        'filter': runs[name]['filter'] + '~[allocations]~[scale]~[guest]',
         'standin': true,
       },
     }
@@ -38,7 +40,7 @@ strict_with_hmem = strict + {'YONDER_TEST_EXPECT_DIRECT': '1'}
 
 foreach profile : ['verbs', 'efa', 'cxi']
   runs += {
-    'strict:' + profile: {'env': strict_with_hmem + {'FI_STRICT_PROFILE': profile}, 'filter': brief},
+    'strict:' + profile: {'env': strict_with_hmem + {'FI_STRICT_PROFILE': profile}, 'filter': briefer},
   }
 endforeach
 

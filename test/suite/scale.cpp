@@ -53,7 +53,8 @@ std::string read_as_crowd(const std::string& address, std::uint64_t size, Patter
     blocks.emplace_back(contexts.back(), BlockSpec{Memory::host(), kShare});
   }
   std::vector<Transfer> transfers;
-  for (std::uint64_t i = 0; i < size; ++i) transfers.push_back(remotes[i].read(i, blocks[i].span()));
+  for (std::uint64_t i = 0; i < size; ++i)
+    transfers.push_back(remotes[i].read(i, blocks[i].span()));
   for (std::uint64_t i = 0; i < size; ++i) {
     transfers[i].wait();
     std::string verdict = blocks[i].compare(contents.from(i));

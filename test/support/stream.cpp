@@ -102,7 +102,8 @@ Stream::Stream(const Context& context, const Peer& peer, const Flow& flow)
       Batch batch;
       if (flow_.batch) batch.add(remote, block_.span(), layout_.pieces);
       run([&](const TransferOptions& options) {
-        if (flow_.batch) return flow_.write ? peer.write(batch, options) : peer.read(batch, options);
+        if (flow_.batch)
+          return flow_.write ? peer.write(batch, options) : peer.read(batch, options);
         const Piece& piece = layout_.pieces.front();
         const Span local = block_.subspan(piece.local_offset, piece.size);
         return flow_.write ? remote.write(piece.remote_offset, local, options)

@@ -49,7 +49,8 @@ std::string stream_verdict(Child& child, std::size_t index) {
                    index);
 }
 
-std::string target_verdict(Child& child, std::size_t index, Target::Known known, std::uint64_t writes) {
+std::string target_verdict(Child& child, std::size_t index, Target::Known known,
+                           std::uint64_t writes) {
   return child.run([](ChildState& state, std::size_t i, Target::Known how,
                       std::uint64_t count) { return state.targets.at(i)->verdict(how, count); },
                    index, known, writes);
