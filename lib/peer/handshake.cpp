@@ -1,6 +1,9 @@
 #include "peer/handshake.hpp"
 
+#include <fcntl.h>
+
 #include <algorithm>
+#include <array>
 
 #include "base/error.hpp"
 #include "peer/node.hpp"
@@ -118,6 +121,16 @@ void Negotiation::agree(Terms& terms, const Profile& theirs) const {
   }
   if (!terms.neighbour) {
     terms.beacon.reset();
+  }
+}
+
+void require_spare_descriptors(const base::Fd& any) {
+  std::array<base::Fd, 32> spares;
+  for (base::Fd& spare : spares) {
+    spare.reset(fcntl(any.get(), F_DUPFD_CLOEXEC, 0));
+    if (!spare) {
+      throw base::system_error(base::concat("spare ", spares.size(), " descriptors for a lane"));
+    }
   }
 }
 

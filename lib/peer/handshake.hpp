@@ -65,6 +65,10 @@ struct Negotiation {
   Challenges challenges;
 };
 
+/// Throws unless there are enough file descriptors left to open a lane. Providers that run out of
+/// them give misleading errors, and sockets stalls its other connections.
+void require_spare_descriptors(const base::Fd& any);
+
 /// Throws what a goodbye says, and refuses any other message than the expected one.
 void expect(Message expected, const Channel::Incoming& message);
 

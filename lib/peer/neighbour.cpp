@@ -7,6 +7,7 @@
 #include <array>
 #include <fstream>
 #include <system_error>
+#include <thread>
 
 #include "base/error.hpp"
 #include "base/random.hpp"
@@ -14,14 +15,12 @@
 namespace yonder::peer {
 namespace {
 
-using Word = std::atomic<std::uint32_t>;
-
-std::shared_ptr<Word> map_word(const base::Fd& fd, int protection) {
-  void* page = mmap(nullptr, sizeof(Word), protection, MAP_SHARED, fd.get(), 0);
+std::shared_ptr<Signals> map_signals(const base::Fd& fd, int protection) {
+  void* page = mmap(nullptr, sizeof(Signals), protection, MAP_SHARED, fd.get(), 0);
   if (page == MAP_FAILED) {
     throw base::system_error("map a shared page");
   }
-  return {static_cast<Word*>(page), [](Word* word) { munmap(word, sizeof(Word)); }};
+  return {static_cast<Signals*>(page), [](Signals* signals) { munmap(signals, sizeof(Signals)); }};
 }
 
 bool is_memfd_named(const std::string& path, const std::string& name) {
@@ -43,16 +42,16 @@ const std::string& host_identity() {
 
 Beacon::Beacon(const std::string& name)
     : fd_(memfd_create(name.c_str(), MFD_CLOEXEC | MFD_ALLOW_SEALING)) {
-  if (!fd_ || ftruncate(fd_.get(), sizeof(Word)) != 0 ||
+  if (!fd_ || ftruncate(fd_.get(), sizeof(Signals)) != 0 ||
       fcntl(fd_.get(), F_ADD_SEALS, F_SEAL_SHRINK) != 0) {
     throw base::system_error("create a shared page");
   }
-  word_ = map_word(fd_, PROT_READ | PROT_WRITE);
+  signals_ = map_signals(fd_, PROT_READ | PROT_WRITE);
 }
 
 BeaconAddress Beacon::address() const {
   return {static_cast<std::uint32_t>(getpid()), static_cast<std::uint32_t>(fd_.get()),
-          reinterpret_cast<std::uintptr_t>(word_.get())};
+          reinterpret_cast<std::uintptr_t>(signals_.get())};
 }
 
 Neighbour::Neighbour(const BeaconAddress& address, const std::string& name)
@@ -66,12 +65,12 @@ Neighbour::Neighbour(const BeaconAddress& address, const std::string& name)
   if (!fd || fstat(fd.get(), &status) != 0 || status.st_uid != geteuid() ||
       !is_memfd_named(base::concat("/proc/self/fd/", fd.get()), name) ||
       (fcntl(fd.get(), F_GET_SEALS) & F_SEAL_SHRINK) == 0 ||
-      status.st_size < static_cast<off_t>(sizeof(Word))) {
+      status.st_size < static_cast<off_t>(sizeof(Signals))) {
     base::fail(ErrorCode::access_denied,
                "the peer's process is out of reach: it runs as another user, in another PID "
                "namespace, or behind a proxy");
   }
-  word_ = map_word(fd, PROT_READ);
+  signals_ = map_signals(fd, PROT_READ);
 
   std::uint32_t probe = 0;
   const iovec to{&probe, sizeof probe};
@@ -84,6 +83,12 @@ Neighbour::Neighbour(const BeaconAddress& address, const std::string& name)
 }
 
 bool Neighbour::is_this_process() const { return pid_ == getpid(); }
+
+void Neighbour::await_copies(base::Time deadline) const {
+  while (signals_->copies != 0 && base::Clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
+}
 
 int Neighbour::read(std::span<const iovec> to, std::span<const iovec> from,
                     std::uint64_t total) const {

@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 
+#include "base/clock.hpp"
 #include "base/fd.hpp"
 #include "base/reason.hpp"
 
@@ -24,21 +25,36 @@ struct BeaconAddress {
 /// The same for all processes under one running kernel.
 const std::string& host_identity();
 
+/// What one end tells the other even when the connection is gone, or the other is frozen.
+struct Signals {
+  std::atomic<std::uint32_t> cut_off;
+  std::atomic<std::uint32_t> copies;  ///< From the other end's memory, under way.
+};
+
 /// A shared page, named after one end of one connection. Only that end's process can show it, so it
-/// proves the process id that the local path will trust. It also carries the one signal that must
-/// reach a frozen peer: that it has been cut off.
+/// proves the process id that the local path will trust. It also carries that end's Signals.
 class Beacon {
  public:
+  struct EndCopy {
+    void operator()(Signals* signals) const { --signals->copies; }
+  };
+  using Copying = std::unique_ptr<Signals, EndCopy>;
+
   explicit Beacon(const std::string& name);
 
   [[nodiscard]] BeaconAddress address() const;
   /// Once the peer has mapped it.
   void close_descriptor() { fd_.reset(); }
-  void signal_cut_off() { word_->store(1); }
+  void signal_cut_off() { signals_->cut_off = 1; }
+  /// Call it before looking whether the peer has cut this side off.
+  [[nodiscard]] Copying signal_copy() {
+    ++signals_->copies;
+    return Copying(signals_.get());
+  }
 
  private:
   base::Fd fd_;
-  std::shared_ptr<std::atomic<std::uint32_t>> word_;
+  std::shared_ptr<Signals> signals_;
 };
 
 /// A peer process that is proven to run on this host, as this user.
@@ -53,8 +69,10 @@ class Neighbour {
 #ifndef __SANITIZE_THREAD__  // It cannot follow fences.
     std::atomic_thread_fence(std::memory_order_acquire);
 #endif
-    return word_->load() != 0;
+    return signals_->cut_off != 0;
   }
+  /// Once it is cut off: waits until it has stopped copying from this process, or the deadline.
+  void await_copies(base::Time deadline) const;
   /// Why read() is forbidden. Null if it works.
   [[nodiscard]] const base::Reason& read_obstacle() const { return read_obstacle_; }
   /// Copies from the peer's host memory. Returns 0 or an errno.
@@ -63,7 +81,7 @@ class Neighbour {
 
  private:
   pid_t pid_;
-  std::shared_ptr<std::atomic<std::uint32_t>> word_;
+  std::shared_ptr<Signals> signals_;
   base::Reason read_obstacle_;
 };
 

@@ -8,6 +8,9 @@
 namespace yonder::peer {
 namespace {
 
+/// Far longer than a step's copy takes. A peer that needs more is frozen or dead.
+constexpr Duration patience_for_copies = std::chrono::milliseconds(250);
+
 void run_on(Link& link, const std::function<void(Link&)>& action) {
   try {
     action(link);
@@ -39,6 +42,7 @@ void Session::close(const Error& cause) noexcept {
       return;
     }
     cause_ = cause;
+    closed_at_ = base::Clock::now();
     if (node_->closing()) {
       error_ = Error(ErrorCode::context_closed, "the context was destroyed");
     } else if (was_ready_) {
@@ -61,6 +65,12 @@ void Session::close(const Error& cause) noexcept {
   }
   node_->forget(*this);
   settled_.set();
+}
+
+void Session::await_peers_copies() const {
+  if (neighbour() != nullptr && closed()) {
+    neighbour()->await_copies(closed_at_ + patience_for_copies);
+  }
 }
 
 void Session::set_link(unsigned lane, Link* link) {

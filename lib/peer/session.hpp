@@ -88,6 +88,8 @@ class Session : public std::enable_shared_from_this<Session> {
   [[nodiscard]] Link* link(unsigned lane) const { return links_.at(lane); }
   void set_link(unsigned lane, Link* link);
   void on_link_ready(Link& link);
+  /// Once closed(): returns when a local peer no longer reads the sources of this side's writes.
+  void await_peers_copies() const;
   void on_lane_failed(unsigned lane, const Error& why) noexcept;
   void put_local_verdict(base::Writer& out) const;
   void take_local_verdict(base::Reader& in);
@@ -113,6 +115,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   mutable std::mutex mutex_;
   bool was_ready_ = false;
+  base::Time closed_at_;
   std::optional<Error> cause_;
   std::optional<Error> error_;
   base::Reason lane_obstacle_;

@@ -167,6 +167,7 @@ bool Responder::pull(Errand& errand, base::Reader& in) {
                  errand.slot != nullptr ? errand.slot->list() : workshop_.copier.scratch());
   list.bypass_cache = bypass_cache;
   in.require(!bounces || list.bytes <= errand.slot->size(), "its pieces overfill a slot");
+  errand.signal = link_.session().terms.beacon->signal_copy();
   if (writer->has_cut_us_off()) {
     base::fail(ErrorCode::disconnected, "the writer has taken its memory back");
   }
@@ -205,6 +206,7 @@ void Responder::reset(Errand& errand) noexcept {
     workshop_.slots.release(std::exchange(errand.slot, nullptr));
     --slots_held_;
   }
+  errand.signal.reset();
   errand.mapping.reset();
   errand.obstacle.reset();
   errand.relayed = false;

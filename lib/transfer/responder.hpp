@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "peer/link.hpp"
+#include "peer/neighbour.hpp"
 #include "transfer/engine.hpp"
 #include "transfer/mappings.hpp"
 
@@ -37,6 +38,7 @@ class Responder {
     Copying copying;
     base::Reason obstacle;
     std::shared_ptr<const std::byte> mapping;
+    peer::Beacon::Copying signal;
   };
 
   /// Returns false if it has to wait for a slot.

@@ -197,7 +197,9 @@ void Scheduler::report(const Assignment& assignment, const Way& way, const peer:
 
 void Scheduler::fail(Job& job, const Error& why, base::Time now, Ended& ended) {
   if (!job.error) {
-    job.error = why;
+    // The peer may answer the goodbye before this side's lanes have stopped.
+    const bool own_doing = why.code() == ErrorCode::disconnected && session_.node().closing();
+    job.error = own_doing ? Error(ErrorCode::context_closed, "the context was destroyed") : why;
     job.aborted = true;
     job.aborted_at = now;
     move(job, draining_);

@@ -183,6 +183,9 @@ void Step::on_answer(Message type, base::Reader& in) {
 
 void Step::finish(Scheduler& scheduler, const Error* interruption) noexcept {
   std::exchange(copying_, {}).drain();
+  if (awaiting_done_ && !by_wire()) {
+    link_.session().await_peers_copies();
+  }
   if (slot_ != nullptr) {
     workshop_.slots.release(std::exchange(slot_, nullptr));
   }

@@ -179,7 +179,7 @@ TEST_CASE("A listener that ran out of descriptors recovers", "[guest][files]") {
     leave_descriptors(pair.owner, spare);
     const Outcome outcome = connect_within(newcomer, pair.owner, milliseconds(scaled(200, 2000)));
     CAPTURE(spare, outcome);
-    if (spare == 0) CHECK_FALSE(outcome.succeeded());
+    CHECK_FALSE(outcome.succeeded());
     CHECK_NOTHROW(pair.read());
     restore_descriptors(pair.owner);
     newcomer.connect(pair.owner.address());
