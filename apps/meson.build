@@ -1,15 +1,33 @@
+vertex_buffer_dep = dependency('', required: false)
+
 if not get_option('tools').allowed()
   subdir_done()
 endif
 
 gpu_read_server = executable('gpu_read_server', 'gpu_read_server.cpp', dependencies: yonder_dep)
 gpu_read_client = executable('gpu_read_client', 'gpu_read_client.cpp', dependencies: yonder_dep)
+map_fill = executable('map_fill', 'map_fill.cpp', dependencies: yonder_dep)
+subdir('opengl')
+if vertex_buffer_dep.found()
+  executable('gl_read', 'gl_read.cpp', dependencies: vertex_buffer_dep)
+endif
 
 cli11_dep = dependency('CLI11', version: '>=2.1', include_type: 'system', required: get_option('tools'))
 json_dep = dependency('nlohmann_json', version: '>=3.9', include_type: 'system', required: get_option('tools'))
 if not (cli11_dep.found() and json_dep.found())
   subdir_done()
 endif
+
+verdicts_dep = declare_dependency(
+  link_with: static_library(
+    'verdicts',
+    files('cli/quantity.cpp', 'doctor/verdicts.cpp'),
+    dependencies: fabric_dep,
+  ),
+  include_directories: '.',
+  dependencies: [yonder_dep, fabric_dep],
+)
+verbs_dep = dependency('libibverbs', include_type: 'system', required: false)
 
 yonder_tool = executable(
   'yonder',
@@ -19,7 +37,6 @@ yonder_tool = executable(
     'bench/mailbox.cpp',
     'bench/mover.cpp',
     'bench/owner.cpp',
-    'bench/owner_process.cpp',
     'bench/plain.cpp',
     'bench/pool.cpp',
     'bench/rig.cpp',
@@ -27,6 +44,7 @@ yonder_tool = executable(
     'bench/shape.cpp',
     'bench/trials.cpp',
     'cli/arguments.cpp',
+    'cli/doctor.cpp',
     'cli/input.cpp',
     'cli/interrupt.cpp',
     'cli/json.cpp',
@@ -34,12 +52,16 @@ yonder_tool = executable(
     'cli/main.cpp',
     'cli/move.cpp',
     'cli/output.cpp',
+    'cli/owner_process.cpp',
     'cli/progress.cpp',
-    'cli/quantity.cpp',
     'cli/serve.cpp',
     'cli/streams.cpp',
     'cli/table.cpp',
+    'doctor/facts.cpp',
+    'doctor/rdma.cpp',
+    'doctor/trials.cpp',
   ),
-  dependencies: [yonder_dep, base_dep, fabric_dep, cli11_dep, json_dep],
+  cpp_args: verbs_dep.found() ? ['-DYONDER_WITH_RDMA_CORE'] : [],
+  dependencies: [verdicts_dep, drivers_dep, verbs_dep, cli11_dep, json_dep],
   install: true,
 )

@@ -5,8 +5,15 @@ if not catch2_dep.found()
   subdir_done()
 endif
 
+# Catch2's runner comes from where the strict provider's tests get it.
+catch2_main_sources = []
+if catch2_dep.version().version_compare('<3') and not strict_catch2_main.found()
+  catch2_main_sources = files('strict/tests/main.cpp')
+endif
+
 subdir('memory')
 subdir('cli')
+subdir('doctor')
 subdir('wire')
 
 test_include = include_directories('.')
@@ -17,18 +24,23 @@ yonder_tests = executable(
   'yonder_tests',
   harness_sources,
   files(
+    'suite/atomics.cpp',
     'suite/batches.cpp',
+    'suite/buffers.cpp',
     'suite/chaos.cpp',
     'suite/concurrency.cpp',
     'suite/connections.cpp',
     'suite/faults.cpp',
     'suite/guest.cpp',
     'suite/handles.cpp',
+    'suite/mappings.cpp',
+    'suite/notifications.cpp',
     'suite/partition.cpp',
     'suite/paths.cpp',
     'suite/providers.cpp',
     'suite/regions.cpp',
     'suite/scale.cpp',
+    'suite/streams.cpp',
     'suite/transfers.cpp',
   ),
   cpp_args: get_option('b_sanitize') == 'none' ? [] : ['-DYONDER_TEST_SANITIZED'],

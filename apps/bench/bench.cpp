@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <set>
 
-#include "bench/owner_process.hpp"
 #include "bench/trials.hpp"
 #include "cli/json.hpp"
+#include "cli/owner_process.hpp"
 #include "cli/quantity.hpp"
 #include "cli/streams.hpp"
 #include "cli/table.hpp"
@@ -98,8 +98,11 @@ std::string footing(const std::vector<Result>& results) {
 
 void run(const Options& options) {
   const std::vector<Case> cases = select_cases(options);
-  std::optional<OwnerProcess> own_owner;
-  Rig rig(options.address.empty() ? own_owner.emplace().address() : options.address);
+  std::optional<cli::OwnerProcess> own_owner;
+  if (options.address.empty()) {
+    own_owner.emplace(cli::OwnerProcess::Launch{{"bench"}});
+  }
+  Rig rig(own_owner ? own_owner->address() : options.address);
   Trials trials(rig, options, cases);
   const Run run{options.operation, options.memory, rig.peer().provider(), usable_cores(),
                 trials.skipped()};

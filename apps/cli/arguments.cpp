@@ -153,6 +153,13 @@ void add_ls(CLI::App& app, Arguments& arguments, Work& work) {
   });
 }
 
+void add_doctor(CLI::App& app, Arguments& arguments, Work& work) {
+  CLI::App& command = *app.add_subcommand("doctor", "Explain which paths work here, and why");
+  command.add_flag("--json", arguments.as_json, "Print JSON");
+  command.footer("Tries a read on loopback for each provider and memory. Exits 1 if none works.");
+  command.callback([&] { work = [as_json = arguments.as_json] { examine_machine(as_json); }; });
+}
+
 void add_bench(CLI::App& app, Arguments& arguments, Work& work) {
   CLI::App& command =
       *app.add_subcommand("bench", "Time transfers beside plain libfabric and a copy");
@@ -215,7 +222,7 @@ std::function<void()> parse_arguments(int argc, const char* const* argv) {
 
   Arguments arguments;
   Work work;
-  for (const auto add : {add_serve, add_read, add_write, add_ls, add_bench}) {
+  for (const auto add : {add_serve, add_read, add_write, add_ls, add_doctor, add_bench}) {
     add(app, arguments, work);
   }
   app.footer(general_help);
@@ -223,7 +230,7 @@ std::function<void()> parse_arguments(int argc, const char* const* argv) {
   try {
     app.parse(argc, argv);
     if (!work) {
-      throw CLI::RequiredError("One of serve, read, write, ls and bench");
+      throw CLI::RequiredError("One of serve, read, write, ls, doctor and bench");
     }
   } catch (const CLI::Success& request) {
     std::ostringstream answer;

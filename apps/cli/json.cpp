@@ -37,6 +37,56 @@ Json describe(const Descriptor& region) {
   return entry;
 }
 
+Json describe(const fabric::Mode& mode) { return {{"name", mode.name}, {"meaning", mode.meaning}}; }
+
+Json describe(const doctor::Port& port) {
+  return {
+      {"device", port.device}, {"port", port.number}, {"state", port.state}, {"link", port.link}};
+}
+
+Json describe(const memory::GpuFacts& gpu) {
+  return {{"memory", to_string(gpu.memory)},
+          {"name", gpu.name},
+          {"driver", gpu.driver},
+          {"unified_addressing", gpu.unified_addressing},
+          {"gpudirect", gpu.gpudirect},
+          {"dmabuf", gpu.dmabuf}};
+}
+
+Json describe(const doctor::Trial& trial) {
+  return {{"provider", trial.provider},
+          {"memory", to_string(trial.memory)},
+          {"simulated", trial.memory == Memory::sim()},
+          {"path", trial.path ? Json(to_string(trial.path->route)) : Json()},
+          {"reason", trial.path ? trial.path->reason : trial.failure}};
+}
+
+Json describe(const doctor::Verdict& verdict) {
+  return {{"topic", verdict.topic},
+          {"subject", verdict.subject},
+          {"grade", to_string(verdict.grade)},
+          {"finding", verdict.finding},
+          {"remedy", verdict.remedy}};
+}
+
+Json describe(const fabric::ProviderFacts& provider);
+
+template <typename Item>
+Json describe_each(const std::vector<Item>& items, Json list = Json::array()) {
+  for (const Item& item : items) {
+    list.push_back(describe(item));
+  }
+  return list;
+}
+
+Json describe(const fabric::ProviderFacts& provider) {
+  return {{"name", provider.name},
+          {"nics", provider.nics},
+          {"connected", provider.connected},
+          {"offers_gpu_memory", provider.offers_gpu_memory},
+          {"mr_mode", describe_each(provider.modes)}};
+}
+
 Json describe(const bench::Timing& timing) {
   return {{"bytes", timing.bytes},    {"gb_per_s", timing.gb_per_s()}, {"p50_us", timing.p50_us},
           {"p99_us", timing.p99_us},  {"max_us", timing.max_us},       {"spread", timing.spread},
@@ -76,6 +126,31 @@ Json describe(const bench::Result& result) {
 }
 
 }  // namespace
+
+std::string to_json(const doctor::Facts& facts, const std::vector<doctor::Verdict>& verdicts) {
+  Json gpus = Json::array();
+  for (const memory::VendorFacts& vendor : facts.vendors) {
+    gpus = describe_each(vendor.gpus, gpus);
+  }
+  const fabric::FabricFacts& library = facts.fabric;
+  return dump({{"format_version", format_version},
+               {"yonder_version", version()},
+               {"libfabric",
+                {{"version", library.version},
+                 {"file", library.file},
+                 {"cuda", library.built_with_cuda},
+                 {"rocm", library.built_with_rocm}}},
+               {"providers", describe_each(library.providers)},
+               {"rdma_ports", describe_each(facts.rdma.ports)},
+               {"memlock_bytes", facts.memlock_bytes ? Json(*facts.memlock_bytes) : Json()},
+               {"kernel",
+                {{"release", facts.kernel},
+                 {"dmabuf", facts.kernel_has_dmabuf},
+                 {"peer_memory_module", facts.peer_memory_module}}},
+               {"gpus", gpus},
+               {"reads", describe_each(facts.trials)},
+               {"verdicts", describe_each(verdicts)}});
+}
 
 std::string to_json(const Listing& listing) {
   Json document{{"format_version", format_version},

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -60,6 +61,17 @@ class YONDER_API Context {
   /// The next peer that connected to this context; it may have left again since. Peers are served
   /// whether or not they are accepted: call this only to reach their regions or to watch them.
   [[nodiscard]] Peer accept(std::optional<Duration> timeout = {}) const;
+
+  /// The oldest notification, or nothing if none comes within `patience`, which may be zero.
+  [[nodiscard]] std::optional<Notification> receive(Duration patience) const;
+  /// Sets the one callback that receives them all, in order, on a thread of its own. It may call
+  /// Yonder. What it throws is logged and dropped.
+  void on_notification(std::function<void(Notification)> callback) const;
+  /// The tag of a transfer that has ended: see Transfer::report_end. Never blocks.
+  [[nodiscard]] std::optional<std::uint64_t> take_ended() const;
+  /// A file descriptor for poll or epoll, readable while receive() or take_ended() has something to
+  /// give. Do not read or close it.
+  [[nodiscard]] int event_fd() const;
 
   /// Over all peers, past and present.
   [[nodiscard]] Counters counters() const;

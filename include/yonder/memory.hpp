@@ -44,6 +44,12 @@ struct YONDER_API Memory {
 /// "host", "cuda:0", "hip:1" or "sim".
 YONDER_API std::string to_string(Memory memory);
 
+/// One of the application's streams, in the primary context of a CUDA or HIP GPU.
+struct GpuStream {
+  Memory gpu{};
+  void* handle = nullptr;  ///< A cudaStream_t or hipStream_t. Null is the default stream.
+};
+
 /// Copies between any two kinds of memory in this process, and returns when the bytes are there.
 /// `to` must be at least as large as `from`.
 YONDER_API void copy(Span to, ConstSpan from);

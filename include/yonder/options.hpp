@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "yonder/memory.hpp"
+
 namespace yonder {
 
 using Duration = std::chrono::nanoseconds;
@@ -38,8 +40,10 @@ struct ContextOptions {
   /// Pieces of a batch below this size are packed. By default it suits the provider.
   /// YONDER_PACK_BELOW.
   std::optional<std::uint64_t> pack_below{};
-  /// The deadline of connect, accept, open and list. A transfer gets this long too, plus a second
-  /// for every 10 MB that it and the transfers queued before it move.
+  /// Notifications that may wait to be received. When that many do, their senders wait too.
+  std::uint32_t notification_limit = 4096;
+  /// The deadline of connect, accept, open, list and atomics. A transfer gets this long too, plus a
+  /// second for every 10 MB that it and the transfers queued before it move.
   Duration timeout = std::chrono::seconds(30);
   /// A peer that is silent for this long is disconnected.
   Duration peer_timeout = std::chrono::seconds(10);
@@ -56,6 +60,13 @@ struct TransferOptions {
   std::optional<Duration> timeout{};
   /// When false, a transfer whose Path would have a reason fails with ErrorCode::fallback_refused.
   bool allow_fallback = true;
+  /// The transfer begins once the work that is now on this stream has finished. The call itself
+  /// does not wait, and the time-out runs meanwhile.
+  std::optional<GpuStream> after{};
+  /// Up to 4,096 bytes that the owner receives once all the data is in place, or has been read. The
+  /// transfer is done once the owner has queued them. If it fails, the owner has received nothing,
+  /// unless the connection was lost just then.
+  std::optional<std::string> notify{};
 };
 
 }  // namespace yonder

@@ -11,13 +11,14 @@ namespace yonder {
 
 /// A way for bytes to travel.
 enum class Route : std::uint8_t {
-  direct = 0,  ///< The provider reads or writes the memory itself.
-  local = 1,   ///< Copied between two processes on one host, without the provider.
-  packed = 2,  ///< Small pieces are gathered into slots, moved together and scattered.
-  staged = 3,  ///< Copied through pinned host slots, because the provider cannot take the memory.
+  direct = 0,   ///< The provider reads or writes the memory itself.
+  local = 1,    ///< Copied between two processes on one host, without the provider.
+  packed = 2,   ///< Small pieces are gathered into slots, moved together and scattered.
+  bounced = 3,  ///< Copied through a slab on the same GPU, because this buffer cannot be shared.
+  staged = 4,   ///< Copied through pinned host slots, because the provider cannot take the memory.
 };
 
-/// "direct", "local", "packed" or "staged".
+/// "direct", "local", "packed", "bounced" or "staged".
 YONDER_API std::string_view to_string(Route route) noexcept;
 
 /// How a transfer's bytes went. Each side names the route that most of them took.

@@ -37,6 +37,10 @@ class YONDER_API Peer {
   [[nodiscard]] Transfer read(const Batch& batch, const TransferOptions& options = {}) const;
   [[nodiscard]] Transfer write(const Batch& batch, const TransferOptions& options = {}) const;
 
+  /// Sends a notification without data. Those sent in this way arrive in the order of the calls.
+  [[nodiscard]] Transfer notify(std::string_view message,
+                                const TransferOptions& options = {}) const;
+
   /// The other end, as "HOST:PORT".
   [[nodiscard]] const std::string& address() const;
   /// The provider that both ends agreed on, such as "verbs" or "tcp;ofi_rxm".
@@ -52,6 +56,12 @@ class YONDER_API Peer {
  private:
   friend struct Internal;
   std::shared_ptr<void> state_;
+};
+
+/// What a peer sent with Peer::notify or TransferOptions::notify.
+struct Notification {
+  Peer sender{};  ///< It does not keep the connection open.
+  std::string message{};
 };
 
 }  // namespace yonder

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <string>
 
 #include "yonder/descriptor.hpp"
 #include "yonder/export.hpp"
@@ -24,9 +27,38 @@ class YONDER_API Region {
   /// connection when it opens the region.
   [[nodiscard]] const Descriptor& descriptor() const;
 
+  /// The owner's own atomics, under the rules of RemoteRegion's.
+  std::uint64_t fetch_add(std::uint64_t offset, std::uint64_t value) const;
+  std::uint64_t exchange(std::uint64_t offset, std::uint64_t value) const;
+  std::uint64_t compare_exchange(std::uint64_t offset, std::uint64_t expected,
+                                 std::uint64_t value) const;
+
   /// Revokes the region. Afterwards no peer reads or changes the memory, and it may be freed. A
   /// peer that does not let go within ContextOptions::close_timeout is disconnected.
   void close() noexcept;
+
+ private:
+  friend struct Internal;
+  std::shared_ptr<void> state_;
+};
+
+/// A peer's region in this process's address space, or the reason why it cannot be.
+///
+/// The pointer is safe to touch for as long as this object lives. Once the region is closed or its
+/// owner is gone, what loads give is unspecified. From then on, stores to host memory reach nobody,
+/// but stores to GPU memory can still reach the owner's allocation.
+class YONDER_API Mapping {
+ public:
+  Mapping() noexcept = default;
+  Mapping(Mapping&&) noexcept = default;
+  Mapping& operator=(Mapping&&) noexcept = default;
+
+  explicit operator bool() const noexcept { return data() != nullptr; }
+  /// Null without a mapping. For GPU memory, it is a pointer for kernels.
+  [[nodiscard]] std::byte* data() const noexcept;
+  [[nodiscard]] std::uint64_t size() const noexcept;
+  /// Why there is no mapping. Empty if there is one.
+  [[nodiscard]] const std::string& reason() const;
 
  private:
   friend struct Internal;
@@ -47,10 +79,26 @@ class YONDER_API RemoteRegion {
   /// allocated, and unused by the caller and its kernels, until the transfer ends.
   [[nodiscard]] Transfer read(std::uint64_t offset, Span to,
                               const TransferOptions& options = {}) const;
-  /// Starts to copy `from` to `offset`. Kernels that produce `from` must have finished, and it must
-  /// stay allocated and unchanged until the transfer ends.
+  /// Starts to copy `from` to `offset`. Kernels that produce `from` must have finished, or be on
+  /// the stream TransferOptions::after. It must stay allocated and unchanged until the transfer
+  /// ends.
   [[nodiscard]] Transfer write(std::uint64_t offset, ConstSpan from,
                                const TransferOptions& options = {}) const;
+
+  /// For plain loads and stores, if the owner is on the local path and its memory can be shared.
+  /// Stores to a read-only host region fault; GPUs have no such guard. GPU memory is mapped for the
+  /// kernels of `gpu`, by default the device that the descriptor names.
+  [[nodiscard]] Mapping map(std::optional<Memory> gpu = {}) const;
+
+  /// These change the 64-bit word at `offset`, atomically among all peers and the owner's own
+  /// calls, and return its old value. The region must be host memory with read_write access, and
+  /// the word's address a multiple of 8. After ErrorCode::timed_out or disconnected, the change may
+  /// or may not happen.
+  std::uint64_t fetch_add(std::uint64_t offset, std::uint64_t value) const;
+  std::uint64_t exchange(std::uint64_t offset, std::uint64_t value) const;
+  /// Stores `value` if the word equals `expected`.
+  std::uint64_t compare_exchange(std::uint64_t offset, std::uint64_t expected,
+                                 std::uint64_t value) const;
 
  private:
   friend struct Internal;

@@ -14,8 +14,14 @@ namespace yonder {
 
 enum class Status : std::uint8_t { pending = 0, done = 1, failed = 2 };
 
-/// A read or write under way. It ends exactly once, and every failure, a bad range included, is
-/// reported through it.
+/// What the application knows of the kernels that it launches while a stream waits for a transfer.
+enum class Kernels : std::uint8_t {
+  may_be_new = 0,
+  loaded = 1,  ///< Each of them has been launched before.
+};
+
+/// A read, write or notification under way. It ends exactly once, and every failure, a bad range
+/// included, is reported through it.
 ///
 /// Done means there: after a read, the CPU and kernels on any stream see the bytes; after a write,
 /// the owner and other processes do. Once it has ended, in whatever way, the local memory is not
@@ -38,6 +44,15 @@ class YONDER_API Transfer {
   void wait(Duration timeout) const;
   /// Waits at most `patience`, and leaves the transfer running. Failure is returned, not thrown.
   [[nodiscard]] Status wait_for(Duration patience) const;
+  /// Makes later work on `stream` wait for the end. A failure releases the stream too, so look at
+  /// status() before trusting what that work made of the bytes.
+  ///
+  /// While a stream waits, the GPU's driver stalls all copies, and so this transfer until it times
+  /// out, if the application frees GPU or pinned memory, creates streams, or loads a kernel. By
+  /// default a kernel is loaded at its first launch. So unless `kernels` or
+  /// CUDA_MODULE_LOADING=EAGER rules that out, this call does the waiting itself and returns false.
+  /// It does the same when four other streams are waiting.
+  bool wait_in(GpuStream stream, Kernels kernels = Kernels::may_be_new) const;
 
   [[nodiscard]] Status status() const noexcept;
   /// Set once the status is failed.
@@ -51,6 +66,8 @@ class YONDER_API Transfer {
   /// Sets the one callback. It runs after the end, on the context's callback thread, or right here
   /// if the transfer has ended. It may call Yonder. What it throws is logged and dropped.
   void on_end(Callback callback) const;
+  /// Has Context::take_ended give `tag` after the end, for event loops. A transfer takes one tag.
+  void report_end(std::uint64_t tag) const;
   /// Lets the transfer run on without this handle, which becomes empty.
   void detach() noexcept;
 

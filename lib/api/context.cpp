@@ -2,6 +2,7 @@
 
 #include "api/exposed.hpp"
 #include "api/internal.hpp"
+#include "peer/checks.hpp"
 #include "peer/session.hpp"
 #include "transfer/block.hpp"
 #include "transfer/engine.hpp"
@@ -40,6 +41,15 @@ const std::shared_ptr<peer::Node>& node_of(const Context& context) {
   return node;
 }
 
+transfer::Inbox& inbox_of(const Context& context) {
+  node_of(context);
+  return Internal::get<Running>(context).engine->inbox();
+}
+
+Notification notification_of(transfer::Inbox::Letter letter) {
+  return {Internal::make<Peer>(std::move(letter.sender)), std::move(letter.message)};
+}
+
 std::shared_ptr<transfer::Block> registered(peer::Node& node,
                                             std::shared_ptr<transfer::Block> block) {
   for (const auto& registrar : node.registrars()) {
@@ -50,10 +60,7 @@ std::shared_ptr<transfer::Block> registered(peer::Node& node,
 
 std::shared_ptr<peer::Exposure> make_exposure(const peer::Node& node, const RegionSpec& spec,
                                               fabric::Registrar* registrar) {
-  if (spec.name.size() > peer::limit::name_bytes) {
-    base::fail(ErrorCode::limit_exceeded, "a region's name has at most ", peer::limit::name_bytes,
-               " bytes, not ", spec.name.size());
-  }
+  peer::require_short_name(spec.name);
   if (spec.access < Access::read || spec.access > Access::read_write) {
     base::fail(ErrorCode::invalid_argument, "access must be read, write or read_write");
   }
@@ -155,6 +162,24 @@ Peer Context::accept(std::optional<Duration> timeout) const {
   peer::Node& node = *node_of(*this);
   return Internal::make<Peer>(node.accept(timeout.value_or(node.settings().timeout)));
 }
+
+std::optional<Notification> Context::receive(Duration patience) const {
+  auto letter = inbox_of(*this).receive(base::after(patience));
+  return letter ? std::optional(notification_of(std::move(*letter))) : std::nullopt;
+}
+
+void Context::on_notification(std::function<void(Notification)> callback) const {
+  if (!callback) {
+    base::fail(ErrorCode::invalid_argument, "the callback for notifications is empty");
+  }
+  inbox_of(*this).forward_to([callback = std::move(callback)](transfer::Inbox::Letter letter) {
+    callback(notification_of(std::move(letter)));
+  });
+}
+
+std::optional<std::uint64_t> Context::take_ended() const { return inbox_of(*this).take_ended(); }
+
+int Context::event_fd() const { return inbox_of(*this).event_fd(); }
 
 Counters Context::counters() const { return Internal::get<Running>(*this).engine->tally().read(); }
 

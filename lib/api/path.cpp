@@ -12,6 +12,8 @@ std::string_view to_string(Route route) noexcept {
       return "local";
     case Route::packed:
       return "packed";
+    case Route::bounced:
+      return "bounced";
     case Route::staged:
       return "staged";
   }

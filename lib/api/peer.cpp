@@ -14,10 +14,7 @@ peer::Session& session_of(const Peer& peer) { return Internal::get<peer::Session
 
 std::vector<RemoteRegion> open_wanted(const Peer& peer, std::vector<Descriptor> wanted) {
   for (const Descriptor& descriptor : wanted) {
-    if (descriptor.name.size() > peer::limit::name_bytes) {
-      base::fail(ErrorCode::limit_exceeded, "a region's name has at most ", peer::limit::name_bytes,
-                 " bytes, not ", descriptor.name.size());
-    }
+    peer::require_short_name(descriptor.name);
   }
   std::vector<RemoteRegion> regions;
   regions.reserve(wanted.size());
@@ -73,6 +70,12 @@ Transfer Peer::read(const Batch& batch, const TransferOptions& options) const {
 
 Transfer Peer::write(const Batch& batch, const TransferOptions& options) const {
   return start_batch(*this, Access::write, batch, options);
+}
+
+Transfer Peer::notify(std::string_view message, const TransferOptions& options) const {
+  TransferOptions with_message = options;
+  with_message.notify = message;
+  return start_batch(*this, Access::write, {}, with_message);
 }
 
 const std::string& Peer::address() const { return session_of(*this).address(); }

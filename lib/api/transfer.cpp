@@ -4,12 +4,16 @@
 #include "peer/node.hpp"
 #include "peer/session.hpp"
 #include "transfer/scheduler.hpp"
+#include "transfer/start.hpp"
 
 namespace yonder {
 namespace {
 
 using transfer::Job;
 using transfer::Scheduler;
+
+/// A transfer ends within half of this after its deadline, unless the GPU's driver has stalled it.
+constexpr Duration hold_past_deadline = std::chrono::seconds(1);
 
 bool wait_until(Job& job, base::Time deadline) {
   if (job.ended.is_set()) {
@@ -70,6 +74,27 @@ Status Transfer::wait_for(Duration patience) const {
   return status();
 }
 
+bool Transfer::wait_in(GpuStream stream, Kernels kernels) const {
+  Job& job = Internal::get<Job>(*this);
+  peer::Node& node = job.session->node();
+  node.require_own_process();
+  memory::Device& device = transfer::device_of(stream);
+  if (job.ended.is_set()) {
+    return true;
+  }
+  // Each lane has a stream for either direction, and yonder::copy takes one.
+  std::unique_ptr<memory::Hold> hold = device.hold_stream(
+      stream.handle, {.expiry = base::after(job.started, job.timeout) + hold_past_deadline,
+                      .kernels_are_loaded = kernels == Kernels::loaded,
+                      .own_streams = 2 * node.settings().lanes + 1});
+  if (!hold) {
+    wait_for_end(job);
+    return false;
+  }
+  Scheduler::of(*job.session).add_hold(job, std::move(hold));
+  return true;
+}
+
 Status Transfer::status() const noexcept {
   const auto* job = Internal::peek<Job>(*this);
   if (job != nullptr && !job->ended.is_set()) {
@@ -93,6 +118,12 @@ void Transfer::cancel() const { cancel_job(Internal::get<Job>(*this)); }
 void Transfer::on_end(Callback callback) const {
   const std::shared_ptr<Job> job = Internal::share<Job>(*this);
   Scheduler::of(*job->session).set_callback(job, std::move(callback));
+}
+
+void Transfer::report_end(std::uint64_t tag) const {
+  Job& job = Internal::get<Job>(*this);
+  job.session->node().require_own_process();
+  Scheduler::of(*job.session).set_tag(job, tag);
 }
 
 void Transfer::detach() noexcept { state_.reset(); }

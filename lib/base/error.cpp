@@ -15,7 +15,7 @@ std::string_view to_string(ErrorCode code) noexcept {
       "unreachable",      "no_provider",      "incompatible_peer",  "authentication_failed",
       "disconnected",     "timed_out",        "cancelled",          "context_closed",
       "no_device",        "out_of_resources", "limit_exceeded",     "fallback_refused",
-      "device_failure",   "fabric_failure",   "system_failure",
+      "device_failure",   "fabric_failure",   "system_failure",     "unsupported",
   });
   const auto index = static_cast<std::size_t>(code) - 1;
   return index < names.size() ? names[index] : "unknown";

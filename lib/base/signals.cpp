@@ -67,4 +67,12 @@ std::thread start_thread(const std::string& name, std::function<void()> body) {
   }
 }
 
+void finish_thread(std::thread& thread) {
+  if (thread.get_id() == std::this_thread::get_id()) {
+    thread.detach();
+  } else if (thread.joinable()) {
+    thread.join();
+  }
+}
+
 }  // namespace yonder::base

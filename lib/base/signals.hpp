@@ -29,5 +29,7 @@ class SignalGuard {
 
 /// A thread that never receives the application's signals.
 std::thread start_thread(const std::string& name, std::function<void()> body);
+/// Joins it, if there is one. Called from that very thread, it lets it run on instead.
+void finish_thread(std::thread& thread);
 
 }  // namespace yonder::base

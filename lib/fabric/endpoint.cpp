@@ -128,7 +128,8 @@ void EndpointState::come_up() {
 
 void EndpointState::become_usable() {
   peer_fence = registrar->import(peer_fence_key);
-  if (addresses && dialer) {
+  // These open their sockets at the first operation, which should not be a user's.
+  if (dialer && (addresses || domain.provider.offer.name == "sockets")) {
     probe.fencing_ = true;
     enqueue(probe);
   } else {

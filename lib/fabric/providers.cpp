@@ -106,6 +106,11 @@ bool runs_on_nic(std::string_view provider) {
   return std::find(preference.begin(), first_in_software, provider) != first_in_software;
 }
 
+bool is_known(std::string_view provider) {
+  return provider == "strict" ||
+         std::find(preference.begin(), preference.end(), provider) != preference.end();
+}
+
 bool Offer::host_only() const { return protocol == FI_PROTO_SHM; }
 
 std::string Offer::conflict_with(const Offer& other, bool same_host) const {

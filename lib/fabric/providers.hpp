@@ -32,6 +32,9 @@ struct Offer {
 /// Whether the NIC moves the provider's bytes, as opposed to a thread.
 bool runs_on_nic(std::string_view provider);
 
+/// Whether Yonder was written with it in mind.
+bool is_known(std::string_view provider);
+
 /// One provider on one NIC.
 struct Provider {
   Offer offer;
@@ -59,6 +62,8 @@ class Providers {
   [[nodiscard]] std::string restriction() const;
   /// Every NIC that an admitted provider has.
   std::vector<std::string> nics();
+  /// Best first, on every NIC.
+  const std::vector<Provider>& all() { return on_host(""); }
 
  private:
   const std::vector<Provider>& on_host(const std::string& host);

@@ -88,6 +88,23 @@ int Registrar::supported_modes() {
          FI_MR_RAW | FI_MR_HMEM;
 }
 
+std::vector<Mode> Registrar::demanded_modes(const fi_info& info) {
+  std::vector<Mode> demanded;
+  const auto add = [&](int bit, const char* name, const char* meaning) {
+    if ((info.domain_attr->mr_mode & bit) != 0) {
+      demanded.push_back({name, meaning});
+    }
+  };
+  add(FI_MR_LOCAL, "FI_MR_LOCAL", "local buffers must be registered too");
+  add(FI_MR_VIRT_ADDR, "FI_MR_VIRT_ADDR", "regions are reached by address, not by offset");
+  add(FI_MR_ALLOCATED, "FI_MR_ALLOCATED", "only mapped memory can be registered");
+  add(FI_MR_PROV_KEY, "FI_MR_PROV_KEY", "the provider picks the keys");
+  add(FI_MR_ENDPOINT, "FI_MR_ENDPOINT", "each region is bound to one endpoint");
+  add(FI_MR_RAW, "FI_MR_RAW", "keys are bytes that a peer must import");
+  add(FI_MR_HMEM, "FI_MR_HMEM", "GPU buffers must be registered, as such");
+  return demanded;
+}
+
 bool Registrar::is_per_endpoint(const fi_info& info) {
   return (info.domain_attr->mr_mode & FI_MR_ENDPOINT) != 0;
 }

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <string>
 #include <unordered_set>
+#include <vector>
 
 #include "base/process.hpp"
 #include "base/reason.hpp"
@@ -41,6 +42,12 @@ struct Use {
     return {.remote_read = allows(access, Access::read),
             .remote_write = allows(access, Access::write)};
   }
+};
+
+/// An mr_mode bit.
+struct Mode {
+  std::string name;
+  std::string meaning;
 };
 
 class Registrar;
@@ -93,6 +100,8 @@ class Registrar : public std::enable_shared_from_this<Registrar> {
  public:
   /// The mr_mode bits to offer in hints.
   static int supported_modes();
+  /// Those that the provider demands.
+  static std::vector<Mode> demanded_modes(const fi_info& info);
   /// Whether each endpoint needs a Registrar of its own.
   static bool is_per_endpoint(const fi_info& info);
   /// Whether libfabric can drive any GPU. shm advertises FI_HMEM even when it cannot.

@@ -142,7 +142,7 @@ Extent Arena::carve(std::uint64_t size) {
   return {file_, offset, size};
 }
 
-Extent Arena::open(base::ByteView handle) const {
+Extent Arena::open(base::ByteView handle, bool writable) const {
   base::Reader reader(handle, ErrorCode::incompatible_peer, "the handle of shared memory");
   const auto named = reader.get<Handle>();
   reader.require(reader.rest().empty(), "it is too long");
@@ -157,7 +157,7 @@ Extent Arena::open(base::ByteView handle) const {
   require_same_file(S_ISREG(status.st_mode) && status.st_ino == named.inode &&
                     is_memfd_named(link, name_));
 
-  base::Fd file = open_owners_file(link, O_RDONLY);
+  base::Fd file = open_owners_file(link, writable ? O_RDWR : O_RDONLY);
   const int seals = fcntl(file.get(), F_GET_SEALS);
   std::uint64_t token = 0;
   require_same_file(seals >= 0 && (seals & F_SEAL_SHRINK) != 0 &&

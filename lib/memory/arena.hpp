@@ -44,8 +44,8 @@ class Arena {
   explicit Arena(std::string name) : name_(std::move(name)) {}
 
   Extent carve(std::uint64_t size);
-  /// The extent that another process's Block::handle() names, read-only. `handle` is untrusted.
-  [[nodiscard]] Extent open(base::ByteView handle) const;
+  /// The extent that another process's Block::handle() names. `handle` is untrusted.
+  [[nodiscard]] Extent open(base::ByteView handle, bool writable = false) const;
 
  private:
   std::string name_;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/bytes.hpp"
+#include "base/clock.hpp"
 #include "base/fd.hpp"
 #include "yonder/memory.hpp"
 
@@ -20,6 +21,29 @@ struct Share {
   base::Bytes handle;  ///< Names the whole allocation, and never a later one at the same address.
   std::uint64_t offset = 0;  ///< Of the range within that allocation.
 };
+
+/// Another process's memory, for the application's own loads and stores.
+class View {
+ public:
+  virtual ~View() = default;
+
+  [[nodiscard]] virtual std::byte* data() const = 0;
+  /// Parts it from that process's memory, where that is possible. It stays safe to touch.
+  virtual void sever() noexcept {}
+};
+
+/// A View that cannot be severed.
+inline std::shared_ptr<View> view_of(std::shared_ptr<const std::byte> mapping) {
+  struct Fixed final : View {
+    [[nodiscard]] std::byte* data() const override {
+      return const_cast<std::byte*>(kept.get());  // NOLINT(*-const-cast)
+    }
+    std::shared_ptr<const std::byte> kept;
+  };
+  auto view = std::make_shared<Fixed>();
+  view->kept = std::move(mapping);
+  return view;
+}
 
 /// A source of one kind of memory. These live as long as the process.
 class Allocator {
@@ -35,6 +59,8 @@ class Allocator {
   /// Maps `size` bytes that another process shared, for reading. Both arguments are untrusted.
   /// An allocation is mapped once, however many of its ranges are held.
   virtual std::shared_ptr<const std::byte> map(const Share& share, std::uint64_t size) = 0;
+  /// The same for the application. Real GPUs make every mapping writable.
+  virtual std::shared_ptr<View> view(const Share& share, std::uint64_t size, bool writable) = 0;
 };
 
 struct Copy {
@@ -70,8 +96,37 @@ struct DmaBuf {
   std::uint64_t offset = 0;
 };
 
+/// A point in one of the application's streams.
+class Milestone {
+ public:
+  virtual ~Milestone() = default;
+
+  /// Never blocks. Throws if the stream's work has failed.
+  virtual bool reached() = 0;
+};
+
+/// Holds back one of the application's streams until it is destroyed, or expires.
+class Hold {
+ public:
+  struct Terms {
+    base::Time expiry;
+    bool kernels_are_loaded = false;  ///< The application's, so that it will load none meanwhile.
+    unsigned own_streams = 0;         ///< How many Streams may be opened meanwhile.
+  };
+
+  virtual ~Hold() = default;
+
+  /// Keeps it from expiring. Returns false if it has already.
+  virtual bool secure() noexcept = 0;
+};
+
 class Device : public Allocator {
  public:
+  /// `stream` is the vendor's handle.
+  virtual std::unique_ptr<Milestone> mark_stream(void* stream) = 0;
+  /// Null if holding it might stall this device's copies.
+  virtual std::unique_ptr<Hold> hold_stream(void* stream, const Hold::Terms& terms) = 0;
+
   virtual std::unique_ptr<Stream> open_stream() = 0;
   /// Page-locks page-aligned host memory for every device of this kind, until the result is gone.
   /// On a real GPU, unpinning waits for the application's running kernels, as freeing does.

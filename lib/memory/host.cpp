@@ -20,6 +20,28 @@ struct Allocation {
   Mapping mapping;
 };
 
+class HostView final : public View {
+ public:
+  /// Maps only the pages that hold `size` bytes from `offset` on.
+  HostView(const Extent& whole, std::uint64_t offset, std::uint64_t size, int protection)
+      : lead_(offset % page_size()),
+        protection_(protection),
+        mapping_({whole.file, whole.offset + offset - lead_, lead_ + size}, protection) {}
+
+  [[nodiscard]] std::byte* data() const override { return mapping_.data() + lead_; }
+
+  // Private pages take the place of the shared ones in one step, so no access can fault.
+  void sever() noexcept override {
+    (void)mmap(mapping_.data(), mapping_.size(), protection_,
+               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+  }
+
+ private:
+  std::uint64_t lead_;
+  int protection_;
+  Mapping mapping_;
+};
+
 class Host final : public Allocator {
  public:
   [[nodiscard]] Memory memory() const override { return Memory::host(); }
@@ -53,6 +75,13 @@ class Host final : public Allocator {
     });
     require_inside_share(share.offset, size, mapping->size());
     return {mapping, mapping->data() + share.offset};
+  }
+
+  std::shared_ptr<View> view(const Share& share, std::uint64_t size, bool writable) override {
+    const Extent whole = arena_.open(share.handle, writable);
+    require_inside_share(share.offset, size, whole.size);
+    return std::make_shared<HostView>(whole, share.offset, size,
+                                      PROT_READ | (writable ? PROT_WRITE : 0));
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "peer/checks.hpp"
 #include "peer/link.hpp"
 #include "peer/session.hpp"
 
@@ -22,6 +23,14 @@ void Exposure::remove_holder(const Holder& holder) {
   if (closing_ && holders_.empty()) {
     released_.notify_all();
   }
+}
+
+std::uint64_t Exposure::apply(const Atomic& atomic) const {
+  const std::lock_guard lock(mutex_);
+  if (closing_) {
+    refuse_closed(descriptor);
+  }
+  return atomic.apply(descriptor, range().data);
 }
 
 void Exposure::close(Duration patience) {

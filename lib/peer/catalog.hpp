@@ -11,6 +11,7 @@
 
 #include "base/clock.hpp"
 #include "fabric/registrations.hpp"
+#include "peer/atomic.hpp"
 #include "yonder/descriptor.hpp"
 
 namespace yonder::peer {
@@ -43,6 +44,9 @@ class Exposure {
   bool add_holder(const Holder& holder);
   void remove_holder(const Holder& holder);
 
+  /// Returns the old value.
+  std::uint64_t apply(const Atomic& atomic) const;
+
   /// Revokes it from all holders, and cuts off those that are still there at the deadline.
   void close(Duration patience);
 
@@ -52,7 +56,7 @@ class Exposure {
 
  private:
   std::shared_ptr<void> storage_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::condition_variable released_;
   std::set<Holder> holders_;
   bool closing_ = false;

@@ -6,25 +6,34 @@
 
 namespace yonder::peer {
 
-std::uint64_t Directory::remember(std::shared_ptr<Call> call) {
+base::Writer Directory::ask(Message question, std::shared_ptr<Call> call) {
   const std::uint64_t number = link_.session().next_number();
+  call->question = question;
   calls_.emplace(number, std::move(call));
-  return number;
+  base::Writer out = link_.send(question);
+  out.put(number);
+  return out;
 }
 
-std::shared_ptr<Call> Directory::find_call(std::uint64_t number) {
+Call& Directory::find_call(std::uint64_t number, Message question) {
   const auto found = calls_.find(number);
   if (found == calls_.end()) {
     base::fail(ErrorCode::incompatible_peer, "the peer answered a question that was not asked");
   }
-  return found->second;
+  if (found->second->question != question) {
+    base::fail(ErrorCode::incompatible_peer, "the peer's message answers another question");
+  }
+  return *found->second;
+}
+
+void Directory::finish_call(std::uint64_t number) {
+  calls_.extract(number).mapped()->answered.set();
 }
 
 void Directory::open(std::span<const std::shared_ptr<Remote>> remotes, std::shared_ptr<Call> call) {
   call = call ? std::move(call) : std::make_shared<Call>();
-  const std::uint64_t number = remember(call);
-  base::Writer out = link_.send(Message::open);
-  out.put(number).count(remotes.size());
+  base::Writer out = ask(Message::open, call);
+  out.count(remotes.size());
   call->handles.reserve(remotes.size());
   for (const auto& remote : remotes) {
     call->handles.push_back(remote->handle);
@@ -36,8 +45,12 @@ void Directory::open(std::span<const std::shared_ptr<Remote>> remotes, std::shar
 }
 
 void Directory::list_after(std::string_view name, std::shared_ptr<Call> call) {
-  const std::uint64_t number = remember(std::move(call));
-  link_.send(Message::list).put(number).text(name);
+  ask(Message::list, std::move(call)).text(name);
+}
+
+void Directory::apply(std::uint64_t handle, const Atomic& atomic, std::shared_ptr<Call> call) {
+  base::Writer out = ask(Message::apply, std::move(call));
+  atomic.put(out.put(handle));
 }
 
 void Directory::detach(std::uint64_t handle) {
@@ -48,20 +61,18 @@ void Directory::detach(std::uint64_t handle) {
 
 void Directory::on_listed(base::Reader& in) {
   const auto number = in.get<std::uint64_t>();
-  const std::shared_ptr<Call> call = find_call(number);
-  in.require(call->handles.empty(), "it answers another question");
+  Call& call = find_call(number, Message::list);
   for (std::size_t left = in.count(1); left > 0; --left) {
-    call->listed.push_back(get_descriptor(in));
+    call.listed.push_back(get_descriptor(in));
   }
-  calls_.erase(number);
-  call->answered.set();
+  finish_call(number);
 }
 
 void Directory::on_opened(base::Reader& in) {
   const auto number = in.get<std::uint64_t>();
-  const std::shared_ptr<Call> call = find_call(number);
-  in.require(in.count(1) == call->handles.size(), "it answers another question");
-  for (const std::uint64_t handle : call->handles) {
+  Call& call = find_call(number, Message::open);
+  in.require(in.count(1) == call.handles.size(), "it answers another question");
+  for (const std::uint64_t handle : call.handles) {
     in.require(in.get<std::uint64_t>() == handle, "it answers for another region");
     const auto found = attachments_.find(handle);
     Attachment given_up;
@@ -73,15 +84,25 @@ void Directory::on_opened(base::Reader& in) {
       continue;
     }
     const Error refusal = get_error(in);
-    if (!call->error) {
-      call->error = refusal;
+    if (!call.error) {
+      call.error = refusal;
     }
     if (remote) {
       remote->revoked = true;
     }
   }
-  calls_.erase(number);
-  call->answered.set();
+  finish_call(number);
+}
+
+void Directory::on_applied(base::Reader& in) {
+  const auto number = in.get<std::uint64_t>();
+  Call& call = find_call(number, Message::apply);
+  if (in.flag()) {
+    call.old_value = in.get<std::uint64_t>();
+  } else {
+    call.error = get_error(in);
+  }
+  finish_call(number);
 }
 
 void Directory::read_grant(base::Reader& in, Attachment& attachment, Remote* remote) {
@@ -124,6 +145,7 @@ void Directory::advance() {
     const std::uint64_t handle = revocations_.front().handle;
     const Attachment* attachment = link_.lane() == 0 ? find(handle) : nullptr;
     if (const auto remote = attachment != nullptr ? attachment->remote.lock() : nullptr) {
+      remote->sever_views();
       remote->unmap_device_memory();
     }
     detach(handle);
@@ -137,6 +159,11 @@ void Directory::clear(const Error& why) noexcept {
     call->answered.set();
   }
   calls_.clear();
+  for (const auto& [handle, attachment] : attachments_) {
+    if (const auto remote = link_.lane() == 0 ? attachment.remote.lock() : nullptr) {
+      remote->sever_views();
+    }
+  }
   attachments_.clear();
   revocations_.clear();
 }

@@ -11,7 +11,9 @@
 #include "base/bytes.hpp"
 #include "base/event.hpp"
 #include "fabric/registrar.hpp"
+#include "peer/atomic.hpp"
 #include "peer/remote.hpp"
+#include "peer/wire.hpp"
 
 namespace yonder::peer {
 
@@ -19,10 +21,12 @@ class Link;
 
 /// A question to the owner. Its fields are read once `answered` is set.
 struct Call {
+  Message question{};
   std::vector<std::uint64_t> handles;  ///< That it opens.
   base::Event answered;
   std::optional<Error> error;
   std::vector<Descriptor> listed;
+  std::uint64_t old_value = 0;
 };
 
 /// A Remote as one lane reaches it.
@@ -42,6 +46,7 @@ class Directory {
   /// At most limit::regions_per_message of them. `call` may be null.
   void open(std::span<const std::shared_ptr<Remote>> remotes, std::shared_ptr<Call> call);
   void list_after(std::string_view name, std::shared_ptr<Call> call);
+  void apply(std::uint64_t handle, const Atomic& atomic, std::shared_ptr<Call> call);
   void detach(std::uint64_t handle);
 
   /// Null unless opening has begun and it is not detached.
@@ -52,6 +57,7 @@ class Directory {
 
   void on_listed(base::Reader& in);
   void on_opened(base::Reader& in);
+  void on_applied(base::Reader& in);
   void on_revoke(base::Reader& in);
   /// Lets go of revoked regions once the steps that might touch them are over.
   void advance();
@@ -63,8 +69,9 @@ class Directory {
     std::uint64_t steps_started;
   };
 
-  std::uint64_t remember(std::shared_ptr<Call> call);
-  std::shared_ptr<Call> find_call(std::uint64_t number);
+  base::Writer ask(Message question, std::shared_ptr<Call> call);
+  Call& find_call(std::uint64_t number, Message question);
+  void finish_call(std::uint64_t number);
   void read_grant(base::Reader& in, Attachment& attachment, Remote* remote);
 
   Link& link_;

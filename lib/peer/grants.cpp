@@ -123,6 +123,21 @@ void Grants::on_detach(base::Reader& in) {
   }
 }
 
+void Grants::on_apply(base::Reader& in) {
+  const auto call = in.get<std::uint64_t>();
+  const auto handle = in.get<std::uint64_t>();
+  const Atomic atomic = Atomic::get(in);
+  base::Writer out = link_.send(Message::applied);
+  out.put(call);
+  try {
+    // It checks the rights itself.
+    const std::uint64_t old = require(handle, Access()).apply(atomic);
+    out.flag(true).put(old);
+  } catch (const Error& refusal) {
+    put_error(out.flag(false), refusal);
+  }
+}
+
 const Exposure& Grants::require(std::uint64_t handle, Access wanted) const {
   const auto found = open_.find(handle);
   if (found == open_.end()) {

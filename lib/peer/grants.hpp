@@ -19,6 +19,7 @@ class Grants {
   void on_list(base::Reader& in);
   void on_open(base::Reader& in);
   void on_detach(base::Reader& in);
+  void on_apply(base::Reader& in);
 
   /// The region, if the peer holds it with that right. Throws otherwise.
   [[nodiscard]] const Exposure& require(std::uint64_t handle, Access wanted) const;

@@ -139,6 +139,10 @@ void Link::dispatch(Message type, base::Reader& in) {
       return grants_.on_open(in);
     case Message::detach:
       return grants_.on_detach(in);
+    case Message::apply:
+      return grants_.on_apply(in);
+    case Message::applied:
+      return directory_.on_applied(in);
     case Message::listed:
       return directory_.on_listed(in);
     case Message::opened:

@@ -1,5 +1,6 @@
 #include "peer/remote.hpp"
 
+#include "peer/checks.hpp"
 #include "peer/link.hpp"
 #include "peer/session.hpp"
 
@@ -15,6 +16,69 @@ Remote::~Remote() {
       session_->post_to_link(lane, [key = handle](Link& link) { link.directory().detach(key); });
     }
   }
+}
+
+std::string Remote::view_obstacle() const {
+  if (session_->neighbour() == nullptr) {
+    const base::Reason& obstacle = session_->terms.local_obstacle;
+    return obstacle ? *obstacle
+                    : "the owner is on another host, or the local path is off (naming a provider "
+                      "turns it off, and YONDER_LOCAL=on keeps it on)";
+  }
+  if (descriptor.size == 0 || !allows(descriptor.access, Access::read)) {
+    return descriptor.size == 0 ? "the region is empty"
+                                : "the region is write-only, and a mapping would let it be read";
+  }
+  if (share.handle.empty()) {
+    return share_obstacle ? *share_obstacle
+                          : "only host memory from Context::allocate can be mapped by a peer";
+  }
+  return "";
+}
+
+std::shared_ptr<memory::View> Remote::view(Memory memory) {
+  if (memory.kind != descriptor.memory.kind) {
+    base::fail(ErrorCode::invalid_argument, "a region in ", to_string(descriptor.memory),
+               " memory cannot be mapped for ", to_string(memory));
+  }
+  const auto require_live = [&] {
+    if (session_->closed()) {
+      throw Error(session_->error());
+    }
+    if (revoked) {
+      refuse_closed(descriptor);
+    }
+  };
+  require_live();
+  std::shared_ptr<memory::View> view;
+  std::string obstacle = view_obstacle();
+  if (obstacle.empty()) {
+    try {
+      view = memory::allocator(memory).view(share, descriptor.size,
+                                            allows(descriptor.access, Access::write));
+    } catch (const Error& failure) {
+      obstacle = failure.what();
+    }
+  }
+  // Looking under the lock means that sever_views() either finds the view, or has been seen here.
+  const std::lock_guard lock(source_mutex_);
+  require_live();
+  if (!view) {
+    throw Error(ErrorCode::unsupported, obstacle);
+  }
+  std::erase_if(views_, [](const auto& old) { return old.expired(); });
+  views_.push_back(view);
+  return view;
+}
+
+void Remote::sever_views() noexcept {
+  const std::lock_guard lock(source_mutex_);
+  for (const auto& entry : views_) {
+    if (const std::shared_ptr<memory::View> view = entry.lock()) {
+      view->sever();
+    }
+  }
+  views_.clear();
 }
 
 void Remote::unmap_device_memory() {

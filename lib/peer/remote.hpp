@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "base/reason.hpp"
 #include "memory/device.hpp"
@@ -39,6 +40,12 @@ class Remote {
     return source_;
   }
 
+  /// Maps it for the application, in `memory`. Throws ErrorCode::unsupported, with the reason, if
+  /// the region is in order but cannot be mapped.
+  std::shared_ptr<memory::View> view(Memory memory);
+  /// Once it is revoked, or the session has closed.
+  void sever_views() noexcept;
+
   /// Lets the owner's GPU memory go. Only once it is revoked and the first lane is done with it.
   void unmap_device_memory();
 
@@ -54,12 +61,14 @@ class Remote {
 
  private:
   void find_source(memory::Device* reader);
+  [[nodiscard]] std::string view_obstacle() const;
 
   std::shared_ptr<Session> session_;
   std::mutex source_mutex_;
   std::atomic<bool> has_source_ = false;
   Source source_;
   std::shared_ptr<const std::byte> mapping_;
+  std::vector<std::weak_ptr<memory::View>> views_;
 };
 
 }  // namespace yonder::peer

@@ -227,6 +227,13 @@ std::vector<std::shared_ptr<Remote>> Session::open(const std::shared_ptr<Session
   return remotes;
 }
 
+std::uint64_t Session::apply(const Remote& remote, const Atomic& atomic) {
+  const auto call = std::make_shared<Call>();
+  ask(call, base::after(node_->settings().timeout),
+      [&](Link& link) { link.directory().apply(remote.handle, atomic, call); });
+  return call->old_value;
+}
+
 std::vector<Descriptor> Session::list() {
   const base::Time deadline = base::after(node_->settings().timeout);
   std::vector<Descriptor> all;

@@ -12,6 +12,7 @@
 #include "base/event.hpp"
 #include "base/random.hpp"
 #include "base/socket.hpp"
+#include "peer/atomic.hpp"
 #include "peer/neighbour.hpp"
 #include "peer/remote.hpp"
 #include "peer/traffic.hpp"
@@ -68,6 +69,8 @@ class Session : public std::enable_shared_from_this<Session> {
   static std::vector<std::shared_ptr<Remote>> open(const std::shared_ptr<Session>& self,
                                                    std::vector<Descriptor> wanted);
   std::vector<Descriptor> list();
+  /// Returns the old value.
+  std::uint64_t apply(const Remote& remote, const Atomic& atomic);
 
   /// Starts the other lanes, once. They join transfers as they get ready.
   void open_lanes();

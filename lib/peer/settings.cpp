@@ -61,8 +61,9 @@ unsigned default_lanes() {
   return static_cast<unsigned>(std::clamp(cores / 2, 1, 8));
 }
 
-Duration positive(Duration value, std::string_view option) {
-  if (value <= Duration::zero()) {
+template <typename Value>
+Value positive(Value value, std::string_view option) {
+  if (value <= Value()) {
     base::fail(ErrorCode::invalid_argument, "the option ", option, " must be above zero");
   }
   return value;
@@ -78,6 +79,7 @@ Settings::Settings(const ContextOptions& options)
       local(options.local ? options.local : switch_from("YONDER_LOCAL")),
       staging_limit(options.staging_limit),
       pack_below(options.pack_below ? options.pack_below : number_from("YONDER_PACK_BELOW")),
+      notification_limit(positive(options.notification_limit, "notification_limit")),
       timeout(positive(options.timeout, "timeout")),
       peer_timeout(positive(options.peer_timeout, "peer_timeout")),
       close_timeout(positive(options.close_timeout, "close_timeout")),

@@ -28,6 +28,7 @@ struct Settings {
   std::uint64_t staging_limit;
   std::uint64_t slot_size;  ///< The payload of a staging slot.
   std::optional<std::uint64_t> pack_below;
+  std::uint32_t notification_limit;
   Duration timeout;
   Duration peer_timeout;
   Duration close_timeout;

@@ -33,8 +33,10 @@ enum class Message : std::uint8_t {
   opened = 23,
   revoke = 24,
   detach = 25,
+  apply = 26,
+  applied = 27,
 
-  // The steps of transfers, which the layer above handles.
+  // The steps of transfers and their notifications, which the layer above handles.
   fetch = 30,
   reserve = 31,
   lease = 32,
@@ -44,9 +46,16 @@ enum class Message : std::uint8_t {
   pull = 36,
   done = 37,
   failed = 38,
+  notify = 39,
+  notified = 40,
+  room = 41,
 };
 
+/// How the initiator is to reach a slot that it asks for.
+enum class Reach : std::uint8_t { by_key = 0, host_mapping = 1, device_mapping = 2 };
+
 namespace limit {
+constexpr std::size_t notification_bytes = 4096;
 constexpr std::size_t name_bytes = 1024;
 constexpr std::size_t greeting_bytes = std::size_t{16} << 10;  ///< Of a message in the handshake.
 constexpr std::size_t message_bytes = std::size_t{8} << 20;

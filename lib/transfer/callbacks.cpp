@@ -19,34 +19,34 @@ void Callbacks::run(Job& job) noexcept {
 }
 
 void Callbacks::prepare() {
-  const std::lock_guard lock(inbox_->mutex);
-  if (!thread_.joinable() && !inbox_->stopping) {
-    thread_ = base::start_thread("yonder-callback", [inbox = inbox_] { serve(*inbox); });
+  const std::lock_guard lock(backlog_->mutex);
+  if (!thread_.joinable() && !backlog_->stopping) {
+    thread_ = base::start_thread("yonder-callback", [backlog = backlog_] { serve(*backlog); });
   }
 }
 
 void Callbacks::enqueue(std::shared_ptr<Job> job) {
-  std::unique_lock lock(inbox_->mutex);
-  if (inbox_->stopping) {
+  std::unique_lock lock(backlog_->mutex);
+  if (backlog_->stopping) {
     lock.unlock();
     run(*job);
     return;
   }
-  inbox_->jobs.push_back(std::move(job));
-  inbox_->changed.notify_one();
+  backlog_->jobs.push_back(std::move(job));
+  backlog_->changed.notify_one();
 }
 
-void Callbacks::serve(Inbox& inbox) {
+void Callbacks::serve(Backlog& backlog) {
   while (true) {
     std::shared_ptr<Job> job;
     {
-      std::unique_lock lock(inbox.mutex);
-      inbox.changed.wait(lock, [&] { return inbox.stopping || !inbox.jobs.empty(); });
-      if (inbox.jobs.empty()) {
+      std::unique_lock lock(backlog.mutex);
+      backlog.changed.wait(lock, [&] { return backlog.stopping || !backlog.jobs.empty(); });
+      if (backlog.jobs.empty()) {
         return;
       }
-      job = std::move(inbox.jobs.front());
-      inbox.jobs.pop_front();
+      job = std::move(backlog.jobs.front());
+      backlog.jobs.pop_front();
     }
     run(*job);
   }
@@ -55,16 +55,12 @@ void Callbacks::serve(Inbox& inbox) {
 void Callbacks::stop() noexcept {
   std::thread thread;
   {
-    const std::lock_guard lock(inbox_->mutex);
-    inbox_->stopping = true;
-    inbox_->changed.notify_one();
+    const std::lock_guard lock(backlog_->mutex);
+    backlog_->stopping = true;
+    backlog_->changed.notify_one();
     thread.swap(thread_);
   }
-  if (thread.get_id() == std::this_thread::get_id()) {
-    thread.detach();
-  } else if (thread.joinable()) {
-    thread.join();
-  }
+  base::finish_thread(thread);
 }
 
 }  // namespace yonder::transfer

@@ -30,16 +30,16 @@ class Callbacks {
 
  private:
   /// Shared with the thread, which outlives this object when a callback destroys the context.
-  struct Inbox {
+  struct Backlog {
     std::mutex mutex;
     std::condition_variable changed;
     std::deque<std::shared_ptr<Job>> jobs;
     bool stopping = false;
   };
 
-  static void serve(Inbox& inbox);
+  static void serve(Backlog& backlog);
 
-  std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
+  std::shared_ptr<Backlog> backlog_ = std::make_shared<Backlog>();
   std::thread thread_;
 };
 

@@ -6,7 +6,8 @@ namespace yonder::transfer {
 
 Engine::Engine(const peer::Settings& settings)
     : slot_size_(settings.slot_size),
-      budget_per_workshop_(settings.staging_limit / settings.lanes / 2) {}
+      budget_per_workshop_(settings.staging_limit / settings.lanes / 2),
+      inbox_(std::make_shared<Inbox>(settings.notification_limit)) {}
 
 std::unique_ptr<peer::SessionTraffic> Engine::add_session(peer::Session& session) {
   return std::make_unique<Scheduler>(*this, session);
@@ -21,6 +22,7 @@ Workshop& Engine::workshop(std::unique_ptr<Workshop>& kept, fabric::Use use) {
 }
 
 void Engine::shut_down() noexcept {
+  inbox_->close();
   callbacks_.stop();
   starting_ = {};
   serving_ = {};

@@ -8,6 +8,7 @@
 #include "peer/traffic.hpp"
 #include "transfer/callbacks.hpp"
 #include "transfer/copier.hpp"
+#include "transfer/inbox.hpp"
 #include "transfer/slots.hpp"
 #include "transfer/tally.hpp"
 
@@ -34,6 +35,7 @@ class Engine final : public peer::TrafficFactory {
   }
 
   [[nodiscard]] Callbacks& callbacks() { return callbacks_; }
+  [[nodiscard]] Inbox& inbox() const { return *inbox_; }
   [[nodiscard]] Tally& tally() { return tally_; }
   [[nodiscard]] std::uint64_t staging_bytes() const { return staging_bytes_; }
 
@@ -45,6 +47,7 @@ class Engine final : public peer::TrafficFactory {
 
   const std::uint64_t slot_size_;
   const std::uint64_t budget_per_workshop_;
+  const std::shared_ptr<Inbox> inbox_;
   std::atomic<std::uint64_t> staging_bytes_ = 0;
   std::array<std::unique_ptr<Workshop>, peer::limit::lanes> starting_;
   std::array<std::unique_ptr<Workshop>, peer::limit::lanes> serving_;

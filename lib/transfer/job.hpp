@@ -5,6 +5,8 @@
 #include <list>
 #include <memory>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "base/clock.hpp"
 #include "base/event.hpp"
@@ -16,9 +18,10 @@ namespace yonder::transfer {
 
 /// What takes a step's bytes from one process to the other, the fastest first.
 enum class Carrier : std::uint8_t {
-  local,  ///< The side whose memory changes copies from the other's.
-  relay,  ///< The same, from a slot into which the other side has copied.
-  wire,   ///< The provider.
+  local,   ///< The side whose memory changes copies from the other's.
+  bounce,  ///< The same, from a slab on the GPU into which the other side has copied.
+  relay,   ///< The same, from a slot in host memory.
+  wire,    ///< The provider.
 };
 
 /// How one step's bytes go.
@@ -43,7 +46,7 @@ class PathRecord {
   [[nodiscard]] Path path(const std::string& provider) const;
 
  private:
-  using BytesByRoute = std::array<std::uint64_t, 4>;
+  using BytesByRoute = std::array<std::uint64_t, static_cast<std::size_t>(Route::staged) + 1>;
   static Route busiest(const BytesByRoute& bytes);
 
   BytesByRoute initiator_{};
@@ -62,6 +65,7 @@ struct Job {
     plan.reset();
     only_remote.reset();
     only_place.block.reset();
+    milestone.reset();
   }
 
   [[nodiscard]] std::uint64_t uncut_bytes() const { return layout.bytes - bytes_cut; }
@@ -72,6 +76,9 @@ struct Job {
   bool allow_fallback = true;
   base::Time started;
   Duration timeout{};
+  std::unique_ptr<memory::Milestone> milestone;  ///< That it waits for before it begins.
+  std::string notice;
+  bool notice_is_due = false;  ///< The peer has yet to accept it.
 
   /// Points into `plan`, or else into the three fields after it.
   Layout layout;
@@ -95,6 +102,9 @@ struct Job {
   base::Time aborted_at;
   std::optional<Error> error;
   PathRecord path;
+  std::vector<std::unique_ptr<memory::Hold>> holds;
+  std::optional<std::uint64_t> tag;
+  bool has_tag = false;
   Transfer::Callback callback;
   bool has_callback = false;
   bool callback_is_due = false;  ///< It was set before the end, so the callback thread runs it.

@@ -68,7 +68,7 @@ CopyList get_pieces(base::Reader& in, const peer::Grants& grants, Access access,
       const std::uint64_t other =
           counterpart.origin ? load<std::uint64_t>(at) - *counterpart.origin : list.bytes;
       if (offset > range.size || size > range.size - offset) [[unlikely]] {
-        require_inside(region.descriptor, offset, size);
+        peer::require_inside(region.descriptor, offset, size);
       }
       in.require(other <= counterpart.size && size <= counterpart.size - other,
                  "a piece lies outside its slot or source");

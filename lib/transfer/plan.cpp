@@ -82,7 +82,7 @@ struct Paged {
 [[noreturn]] void refuse_piece(std::uint64_t index, Piece piece, const Descriptor& region,
                                std::uint64_t local_size) {
   try {
-    require_inside(region, piece.remote_offset, piece.size);
+    peer::require_inside(region, piece.remote_offset, piece.size);
   } catch (const Error& failure) {
     base::fail(failure.code(), "piece ", index, ": ", failure.what());
   }
@@ -136,14 +136,6 @@ Appended append(const Pieces pieces, Segment* const first, bool may_extend, cons
 }
 
 }  // namespace
-
-void require_inside(const Descriptor& region, std::uint64_t offset, std::uint64_t size) {
-  if (!fits(offset, size, region.size)) {
-    base::fail(ErrorCode::out_of_range, size, " bytes at offset ", offset,
-               " lie outside the region ", base::quote(region.name), ", which has ", region.size,
-               " bytes");
-  }
-}
 
 std::uint32_t Plan::remote_index(const peer::Remote& remote) const {
   const auto found = indices_.find(&remote);

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "peer/checks.hpp"
 #include "peer/remote.hpp"
 #include "transfer/block.hpp"
 #include "yonder/batch.hpp"
@@ -35,9 +36,6 @@ struct Layout {
   std::uint64_t bytes = 0;
   std::uint64_t largest = 0;  ///< No segment is larger.
 };
-
-/// Throws ErrorCode::out_of_range unless the bytes lie inside the region.
-void require_inside(const Descriptor& region, std::uint64_t offset, std::uint64_t size);
 
 /// The contents of a Batch. Each add is all or nothing.
 class Plan {

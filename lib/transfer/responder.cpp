@@ -12,6 +12,7 @@ namespace yonder::transfer {
 namespace {
 
 using peer::Message;
+using peer::Reach;
 
 /// Above the longest list of pieces, so that queued requests take bounded memory.
 constexpr std::size_t max_request_bytes = std::size_t{160} << 10;
@@ -60,7 +61,7 @@ bool Responder::attempt(Errand& errand, base::ByteView body) {
       commit(errand, in);
     } else if (!(errand.request == Message::fetch  ? fetch(errand, in)
                  : errand.request == Message::pull ? pull(errand, in)
-                                                   : acquire_slot(errand, nullptr, true))) {
+                                                   : reserve(errand, in))) {
       return false;
     }
   } catch (const Error& failure) {
@@ -85,17 +86,36 @@ bool Responder::acquire_slot(Errand& errand, memory::Device* device, bool for_wi
   return errand.slot != nullptr;
 }
 
-bool Responder::fetch(Errand& errand, base::Reader& in) {
-  errand.relayed = in.flag();
-  in.require(!errand.relayed || link_.session().neighbour() != nullptr,
-             "the peer is not on the local path");
-  const PieceSummary summary = summarize_pieces(in, link_.grants(), Access::read);
-  if (!acquire_slot(errand, summary.device, !errand.relayed)) {
+bool Responder::acquire_lease(Errand& errand, memory::Device* device) {
+  if (!acquire_slot(errand, device, errand.reach == Reach::by_key)) {
     return false;
   }
-  Slot& slot = *errand.slot;
+  if (errand.reach == Reach::device_mapping) {
+    errand.slab = &errand.slot->shared_slab(*device);
+  } else if (errand.reach == Reach::by_key && !link_.provider().host_only()) {
+    errand.slab = workshop_.slots.registered_slab(*errand.slot, device, link_.registrar());
+  }
+  return true;
+}
+
+bool Responder::reserve(Errand& errand, base::Reader& in) {
+  const peer::Exposure& region = link_.grants().require(in.get<std::uint64_t>(), Access::write);
+  return acquire_lease(errand, region.range().device);
+}
+
+bool Responder::fetch(Errand& errand, base::Reader& in) {
+  errand.reach = in.get<Reach>();
+  in.require(errand.reach == Reach::by_key || link_.session().neighbour() != nullptr,
+             "the peer is not on the local path");
+  const PieceSummary summary = summarize_pieces(in, link_.grants(), Access::read);
+  in.require(
+      errand.reach <= (summary.device != nullptr ? Reach::device_mapping : Reach::host_mapping),
+      "it asks for a kind of slot that the region cannot have");
+  if (!acquire_lease(errand, summary.device)) {
+    return false;
+  }
   const CopyList list =
-      get_pieces(in, link_.grants(), Access::read, {slot.data(), slot.size(), {}}, slot.list());
+      get_pieces(in, link_.grants(), Access::read, errand.payload(), errand.slot->list());
   errand.obstacle = workshop_.copier.obstacle(summary.device, summary.count);
   errand.copying = workshop_.copier.run(summary.device, list);
   return true;
@@ -105,11 +125,13 @@ void Responder::commit(Errand& errand, base::Reader& in) {
   const bool bypass_cache = in.flag();
   const PieceSummary summary = summarize_pieces(in, link_.grants(), Access::write);
   Slot& slot = *errand.slot;
-  if (summary.device != nullptr) {
+  if (errand.slab != nullptr) {
+    in.require(summary.device == errand.slab->range().device, "the slot is for other memory");
+    summary.device->flush_rdma_writes();
+  } else if (summary.device != nullptr) {
     slot.pin_for(*summary.device);
   }
-  CopyList list =
-      get_pieces(in, link_.grants(), Access::write, {slot.data(), slot.size(), {}}, slot.list());
+  CopyList list = get_pieces(in, link_.grants(), Access::write, errand.payload(), slot.list());
   list.bypass_cache = bypass_cache;
   errand.obstacle = workshop_.copier.obstacle(summary.device, summary.count);
   errand.copying = workshop_.copier.run(summary.device, list);
@@ -187,11 +209,12 @@ void Responder::answer(Errand& errand) {
   }
   errand.state = Errand::State::leased;
   errand.leased_at = link_.worker().now();
-  if (errand.relayed) {
-    peer::put_share(out, errand.slot->share());
-  } else {
-    fabric::put_key(out, errand.slot->registrations().require(link_.registrar()).key());
+  Slab* const slab = errand.slab;
+  if (errand.reach != Reach::by_key) {
+    return peer::put_share(out, slab != nullptr ? slab->share() : errand.slot->share());
   }
+  auto& registrations = slab != nullptr ? slab->registrations() : errand.slot->registrations();
+  fabric::put_key(out.flag(slab != nullptr), registrations.require(link_.registrar()).key());
 }
 
 void Responder::refuse(Errand& errand, const Error& why) {
@@ -209,7 +232,8 @@ void Responder::reset(Errand& errand) noexcept {
   errand.signal.reset();
   errand.mapping.reset();
   errand.obstacle.reset();
-  errand.relayed = false;
+  errand.slab = nullptr;
+  errand.reach = Reach::by_key;
   errand.state = Errand::State::idle;
 }
 

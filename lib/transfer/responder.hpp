@@ -8,6 +8,7 @@
 #include "peer/neighbour.hpp"
 #include "transfer/engine.hpp"
 #include "transfer/mappings.hpp"
+#include "transfer/piece_list.hpp"
 
 namespace yonder::transfer {
 
@@ -31,19 +32,27 @@ class Responder {
     std::uint32_t id = 0;
     State state = State::idle;
     peer::Message request{};
-    bool relayed = false;  ///< The peer maps the slot instead of using its key.
-    base::Bytes body;      ///< Kept while it is queued.
+    peer::Reach reach{};
+    base::Bytes body;  ///< Kept while it is queued.
     Slot* slot = nullptr;
+    Slab* slab = nullptr;  ///< The slot's, if the bytes pass through it.
     base::Time leased_at;
     Copying copying;
     base::Reason obstacle;
     std::shared_ptr<const std::byte> mapping;
     peer::Beacon::Copying signal;
+
+    [[nodiscard]] Counterpart payload() const {
+      return {slab != nullptr ? slab->data() : slot->data(), slot->size(), {}};
+    }
   };
 
   /// Returns false if it has to wait for a slot.
   bool attempt(Errand& errand, base::ByteView body);
   bool acquire_slot(Errand& errand, memory::Device* device, bool for_wire);
+  /// The same, for a slot that is to be leased.
+  bool acquire_lease(Errand& errand, memory::Device* device);
+  bool reserve(Errand& errand, base::Reader& in);
   bool fetch(Errand& errand, base::Reader& in);
   void commit(Errand& errand, base::Reader& in);
   void settle(base::Reader& in);

@@ -66,11 +66,11 @@ std::unique_ptr<peer::LinkTraffic> Scheduler::add_link(peer::Link& link) {
 
 void Scheduler::submit(const std::shared_ptr<Job>& job, std::optional<Duration> timeout) {
   const std::uint64_t bytes = job->layout.bytes;
-  const bool wide =
-      !job->first_lane_only && bytes > std::min(session_.terms.slot_size, usual_slice_bytes);
+  bool wide = false;
   base::Time deadline;
   {
-    const std::lock_guard lock(mutex_);
+    Ended ended;
+    std::unique_lock lock(mutex_);
     if (stopped_) {
       throw Error(*stopped_);
     }
@@ -86,12 +86,54 @@ void Scheduler::submit(const std::shared_ptr<Job>& job, std::optional<Duration> 
     spare_.front() = job;
     job->queue = &spare_;
     job->place_in_queue = spare_.begin();
-    move(*job, bytes <= small_job_bytes ? small_ : bulk_);
+    if (job->milestone) {
+      move(*job, waiting_);
+    } else {
+      wide = begin(*job, ended);
+    }
+    announce(ended, lock);
   }
   if (wide) {
     wake_other_lanes();
   }
   session_.with_link(0, [deadline](peer::Link& link) { link.worker().tick_by(deadline); });
+}
+
+bool Scheduler::begin(Job& job, Ended& ended) {
+  const std::uint64_t bytes = job.layout.bytes;
+  move(job, bytes == 0 ? draining_ : bytes <= small_job_bytes ? small_ : bulk_);
+  retire_if_over(job, ended);
+  return !job.first_lane_only && bytes > std::min(session_.terms.slot_size, usual_slice_bytes);
+}
+
+peer::Activity Scheduler::poll_milestones() {
+  peer::Activity activity;
+  if (!has_waiting_) {
+    return activity;
+  }
+  bool wide = false;
+  {
+    Ended ended;
+    std::unique_lock lock(mutex_);
+    // A stream's milestones are reached in order, but there may be many streams.
+    for (auto next = waiting_.begin(); next != waiting_.end();) {
+      Job& job = **next++;
+      try {
+        if (job.milestone->reached()) {
+          wide |= begin(job, ended);
+          activity.worked = true;
+        }
+      } catch (...) {
+        fail(job, base::current_error(), base::Clock::now(), ended);
+      }
+    }
+    activity.unfinished = !waiting_.empty();
+    announce(ended, lock);
+  }
+  if (wide) {
+    wake_other_lanes();
+  }
+  return activity;
 }
 
 void Scheduler::wake_other_lanes() {
@@ -102,7 +144,14 @@ void Scheduler::wake_other_lanes() {
 void Scheduler::move(Job& job, Job::Queue& to) {
   to.splice(to.end(), *job.queue, job.place_in_queue);
   job.queue = &to;
-  has_queued_ = !small_.empty() || !bulk_.empty();
+  const auto update = [](std::atomic<bool>& flag, bool value) {
+    if (flag.load(std::memory_order_relaxed) != value) {
+      flag = value;
+    }
+  };
+  update(has_waiting_, !waiting_.empty());
+  update(has_queued_, !small_.empty() || !bulk_.empty());
+  update(has_notices_, !notifying_.empty());
 }
 
 // Turns go alternately to the oldest job, so that none starves, and to the shortest, so that a
@@ -179,7 +228,7 @@ void Scheduler::report(const Assignment& assignment, const Way& way, const peer:
     fail(job, *stopped_, last_progress_, ended);
   } else if (start_over && job.best_carrier <= carrier && !job.error) {
     // Moving the same bytes twice does no harm.
-    job.best_carrier = carrier == Carrier::local ? Carrier::relay : Carrier::wire;
+    job.best_carrier = static_cast<Carrier>(static_cast<int>(carrier) + 1);
     job.demoted_because = base::reason(failure->what());
     job.next_segment = job.next_offset = job.bytes_cut = 0;
     job.first_lane_only = false;
@@ -190,6 +239,40 @@ void Scheduler::report(const Assignment& assignment, const Way& way, const peer:
     fail(job, *failure, last_progress_, ended);
   } else if (failure == nullptr) {
     job.path.add(way, assignment.slice.bytes, link.lane());
+  }
+  retire_if_over(job, ended);
+  if (job.queue == &notifying_ && link.lane() != 0) {
+    session_.post_to_link(0, [](peer::Link&) {});
+  }
+  announce(ended, lock);
+}
+
+Job* Scheduler::take_notice() {
+  if (has_notices_) {
+    const std::lock_guard lock(mutex_);
+    for (const std::shared_ptr<Job>& job : notifying_) {
+      if (job->steps == 0) {
+        job->steps = 1;
+        return job.get();
+      }
+    }
+  }
+  return nullptr;
+}
+
+void Scheduler::report_notice(Job& job, bool accepted, base::Time now,
+                              const Error* failure) noexcept {
+  Ended ended;
+  std::unique_lock lock(mutex_);
+  job.steps = 0;
+  last_progress_ = now;
+  if (accepted) {
+    // The owner will act on it, so it is too late for a cancellation or a time-out.
+    job.error.reset();
+    job.notice_is_due = false;
+    move(job, draining_);
+  } else if (failure != nullptr) {
+    fail(job, *failure, now, ended);
   }
   retire_if_over(job, ended);
   announce(ended, lock);
@@ -209,11 +292,18 @@ void Scheduler::fail(Job& job, const Error& why, base::Time now, Ended& ended) {
 }
 
 void Scheduler::retire_if_over(Job& job, Ended& ended) {
-  if (job.queue == &draining_ && job.steps == 0) {
-    unfinished_bytes_ -= job.layout.bytes;
-    move(job, ended);
-    job.queue = nullptr;
+  if (job.queue != &draining_ || job.steps > 0) {
+    return;
   }
+  if (job.notice_is_due && !job.error) {
+    if (!stopped_) {
+      return move(job, notifying_);
+    }
+    job.error = stopped_;
+  }
+  unfinished_bytes_ -= job.layout.bytes;
+  move(job, ended);
+  job.queue = nullptr;
 }
 
 void Scheduler::announce(Ended& ended, std::unique_lock<std::mutex>& lock) noexcept {
@@ -237,6 +327,15 @@ void Scheduler::announce(Ended& ended, std::unique_lock<std::mutex>& lock) noexc
 }
 
 void Scheduler::conclude(Job& job) noexcept {
+  // They are lifted on return, so that work behind them finds the transfer ended.
+  const auto holds = std::move(job.holds);
+  for (const auto& hold : holds) {
+    if (!hold->secure()) {
+      job.error = base::error(ErrorCode::timed_out, job.timeout_error(job.timeout).what(),
+                              ", and its stream was released; while a stream waits, do not free "
+                              "GPU memory, create streams or load kernels");
+    }
+  }
   if (job.error) {
     tally_.add_failure();
     engine_.tally().add_failure();
@@ -248,6 +347,9 @@ void Scheduler::conclude(Job& job) noexcept {
   }
   job.let_go();
   job.ended.set();
+  if (job.tag) {
+    engine_.inbox().add_ended(*job.tag);
+  }
 }
 
 void Scheduler::abort(Job& job, const Error& why) {
@@ -268,7 +370,7 @@ void Scheduler::stop(const Error& why) noexcept {
   std::unique_lock lock(mutex_);
   stopped_ = why;
   // Jobs with nothing left to cut get the error from their steps, unless those have succeeded.
-  for (Job::Queue* queue : {&small_, &bulk_}) {
+  for (Job::Queue* queue : {&waiting_, &small_, &bulk_, &notifying_}) {
     while (!queue->empty()) {
       fail(*queue->front(), why, base::Clock::now(), ended);
     }
@@ -294,7 +396,7 @@ base::Time Scheduler::enforce_deadlines(base::Time now) {
   }
   next_deadline_ = base::Time::max();
   bool stuck = false;
-  for (Job::Queue* queue : {&small_, &bulk_, &draining_}) {
+  for (Job::Queue* queue : {&waiting_, &small_, &bulk_, &notifying_, &draining_}) {
     for (auto next = queue->begin(); next != queue->end();) {
       Job& job = **next++;
       const base::Time deadline = base::after(job.started, job.timeout);
@@ -336,6 +438,32 @@ void Scheduler::set_callback(const std::shared_ptr<Job>& job, Transfer::Callback
   }
   job->ended.sleep_until(base::Time::max());
   Callbacks::run(*job);
+}
+
+void Scheduler::set_tag(Job& job, std::uint64_t tag) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (std::exchange(job.has_tag, true)) {
+      base::fail(ErrorCode::invalid_argument, "a transfer takes one tag");
+    }
+    if (job.queue != nullptr) {
+      job.tag = tag;
+      return;
+    }
+  }
+  job.ended.sleep_until(base::Time::max());
+  engine_.inbox().add_ended(tag);
+}
+
+void Scheduler::add_hold(Job& job, std::unique_ptr<memory::Hold> hold) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (job.queue != nullptr) {
+      job.holds.push_back(std::move(hold));
+      return;
+    }
+  }
+  job.ended.sleep_until(base::Time::max());
 }
 
 Path Scheduler::path_of(const Job& job) {

@@ -44,6 +44,9 @@ class Scheduler final : public peer::SessionTraffic {
   /// The job ends with this error once its steps are over, or have been cut off.
   void abort(Job& job, const Error& why);
   void set_callback(const std::shared_ptr<Job>& job, Transfer::Callback callback);
+  void set_tag(Job& job, std::uint64_t tag);
+  /// Keeps `hold` until the job has ended.
+  void add_hold(Job& job, std::unique_ptr<memory::Hold> hold);
   [[nodiscard]] Path path_of(const Job& job);
   [[nodiscard]] Counters counters() const { return tally_.read(); }
 
@@ -52,6 +55,12 @@ class Scheduler final : public peer::SessionTraffic {
   /// ErrorCode::fallback_refused from the local path starts the job over with the next Carrier.
   void report(const Assignment& assignment, const Way& way, const peer::Link& link,
               const Error* failure) noexcept;
+  /// Begins the jobs whose streams have got far enough.
+  peer::Activity poll_milestones();
+  /// The next job whose data has moved, and whose notice is to be sent. It stays alive until
+  /// report_notice(), and comes up again if the notice was not accepted.
+  Job* take_notice();
+  void report_notice(Job& job, bool accepted, base::Time now, const Error* failure) noexcept;
   /// Returns when the next deadline falls.
   base::Time enforce_deadlines(base::Time now);
 
@@ -59,6 +68,8 @@ class Scheduler final : public peer::SessionTraffic {
   using Ended = Job::Queue;
 
   Job* pick_bulk(peer::Link& link, const Appetite& appetite);
+  /// Returns whether other lanes should help.
+  bool begin(Job& job, Ended& ended);
   void move(Job& job, Job::Queue& to);
   void fail(Job& job, const Error& why, base::Time now, Ended& ended);
   void retire_if_over(Job& job, Ended& ended);
@@ -71,11 +82,15 @@ class Scheduler final : public peer::SessionTraffic {
   Tally tally_;
 
   std::mutex mutex_;
-  Job::Queue small_;     ///< Go first, on the first lane.
-  Job::Queue bulk_;      ///< Shared among the lanes.
-  Job::Queue draining_;  ///< Have nothing left to cut.
-  Job::Queue spare_;     ///< Empty nodes, kept so that queueing allocates nothing.
+  Job::Queue waiting_;    ///< For their milestones.
+  Job::Queue small_;      ///< Go first, on the first lane.
+  Job::Queue bulk_;       ///< Shared among the lanes.
+  Job::Queue draining_;   ///< Have nothing left to cut.
+  Job::Queue notifying_;  ///< Have only their notice left, which counts as a step in flight.
+  Job::Queue spare_;      ///< Empty nodes, kept so that queueing allocates nothing.
+  std::atomic<bool> has_waiting_ = false;
   std::atomic<bool> has_queued_ = false;
+  std::atomic<bool> has_notices_ = false;
   std::uint64_t unfinished_bytes_ = 0;
   bool favour_shortest_ = false;
   base::Time next_deadline_ = base::Time::max();

@@ -38,7 +38,7 @@ bool goes_with(const Job& job, const Slice& slice, const Segment& next) {
   const Place& place = layout.places[next.place];
   memory::Device* device = place.range.device;
   if (remote.revoked) {
-    refuse_closed(remote);
+    peer::refuse_closed(remote.descriptor);
   }
   if (remote.descriptor.memory != first_remote.descriptor.memory ||
       device != layout.places[slice.first().place].range.device ||
@@ -54,11 +54,6 @@ bool goes_with(const Job& job, const Slice& slice, const Segment& next) {
 }
 
 }  // namespace
-
-void refuse_closed(const peer::Remote& remote) {
-  base::fail(ErrorCode::region_closed, "the owner has closed the region ",
-             base::quote(remote.descriptor.name));
-}
 
 bool Slice::is_contiguous_here() const {
   return std::adjacent_find(segments.begin(), segments.end(), [](const auto& a, const auto& b) {
@@ -80,12 +75,13 @@ CarrierChoice choose_carrier(const Job& job, peer::Remote& remote, const Place& 
   if (session.neighbour() == nullptr) {
     return {Carrier::wire, session.terms.local_obstacle};
   }
-  if (job.best_carrier != Carrier::local) {
-    return {job.best_carrier, job.demoted_because};
-  }
   memory::Device* device = place.range.device;
   const Memory::Kind here = memory_of(device).kind;
   const Memory::Kind there = remote.descriptor.memory.kind;
+  const Carrier second_best = here == there && device != nullptr ? Carrier::bounce : Carrier::relay;
+  if (job.best_carrier != Carrier::local) {
+    return {std::max(job.best_carrier, second_best), job.demoted_because};
+  }
   if ((job.write ? here : there) != Memory::Kind::host && here != there) {
     // Mapping the source would start a GPU runtime in a process that may have no use for one.
     return {Carrier::relay, nullptr};
@@ -98,7 +94,7 @@ CarrierChoice choose_carrier(const Job& job, peer::Remote& remote, const Place& 
   } else if (device == nullptr && !(place.block && place.block->owns_memory())) {
     obstacle = session.terms.peer_read_obstacle;
   }
-  return {obstacle ? Carrier::relay : Carrier::local, obstacle};
+  return {obstacle ? second_best : Carrier::local, obstacle};
 }
 
 bool Cutter::Limits::take_rest_of(const Job& job) const {
@@ -126,7 +122,8 @@ Cutter::Limits Cutter::local_limits(const Job& job, Carrier carrier, const peer:
     return {device_slice_bytes, device_slice_bytes, segments, 4 * MiB};
   }
   if (carrier == Carrier::relay || device_here || device_there) {
-    const std::uint64_t bytes = std::min(slot_size_, usual_slice_bytes);
+    const std::uint64_t bytes =
+        carrier == Carrier::bounce ? slot_size_ : std::min(slot_size_, usual_slice_bytes);
     return {bytes, bytes, Slot::max_pieces(slot_size_), bytes};
   }
   return {usual_slice_bytes, usual_slice_bytes, Copier::scratch_pieces, usual_slice_bytes};
@@ -137,7 +134,7 @@ Cutter::Limits Cutter::wire_limits(const Job& job, const peer::Remote& remote, c
   const memory::Device* device = place.range.device;
   const peer::Attachment* attachment = link_.directory().find(remote.handle);
   if (attachment == nullptr) {
-    refuse_closed(remote);
+    peer::refuse_closed(remote.descriptor);
   }
   const bool staged = !attachment->key || link_.registrar().obstacle(memory_of(device).kind);
   const bool on_cpu = device == nullptr && remote.descriptor.memory.kind == Memory::Kind::host;
@@ -159,7 +156,7 @@ Slice Cutter::cut(Job& job, std::uint64_t most_bytes) const {
   peer::Remote& remote = *job.layout.remotes[first.remote];
   const Place& place = job.layout.places[first.place];
   if (remote.revoked) {
-    refuse_closed(remote);
+    peer::refuse_closed(remote.descriptor);
   }
   CarrierChoice choice = choose_carrier(job, remote, place);
   const Limits limits = choice.carrier == Carrier::wire

@@ -71,6 +71,4 @@ class Cutter {
   std::uint64_t pack_below_;
 };
 
-[[noreturn]] void refuse_closed(const peer::Remote& remote);
-
 }  // namespace yonder::transfer

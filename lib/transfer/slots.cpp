@@ -20,6 +20,13 @@ void equip(Slot& slot, memory::Device* device, fabric::Registrar* registrar) {
 
 }  // namespace
 
+const memory::Share& Slab::share() {
+  if (share_.handle.empty()) {
+    share_ = range().device->share(data(), range().size);
+  }
+  return share_;
+}
+
 std::uint64_t Slot::footprint(std::uint64_t size) {
   static const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
   return (size + max_pieces(size) * sizeof(memory::Copy) + page - 1) / page * page;
@@ -27,6 +34,7 @@ std::uint64_t Slot::footprint(std::uint64_t size) {
 
 Slot::Slot(std::uint64_t size, fabric::Use use)
     : size_(size),
+      use_(use),
       memory_(memory::host().allocate(footprint(size))),
       registrations_({data(), size}, use) {}
 
@@ -49,6 +57,25 @@ void Slot::pin_for(memory::Device& device) {
   std::shared_ptr<void>& pin = pins_.at(static_cast<std::size_t>(device.memory().kind));
   if (!pin) {
     pin = device.pin(data(), footprint(size_));
+  }
+}
+
+Slab& Slot::slab(memory::Device& device) {
+  for (const auto& slab : slabs_) {
+    if (slab->range().device == &device) {
+      return *slab;
+    }
+  }
+  return *slabs_.emplace_back(std::make_unique<Slab>(device, size_, use_));
+}
+
+Slab& Slot::shared_slab(memory::Device& device) {
+  try {
+    Slab& shared = slab(device);
+    shared.share();
+    return shared;
+  } catch (const Error& refusal) {
+    throw Error(ErrorCode::fallback_refused, refusal.what());
   }
 }
 
@@ -76,6 +103,21 @@ Slot* SlotPool::acquire(const void* user, memory::Device* device, fabric::Regist
     waiting_.erase(place);
   }
   return slot;
+}
+
+Slab* SlotPool::registered_slab(Slot& slot, memory::Device* device, fabric::Registrar& registrar) {
+  if (device == nullptr || registrar.obstacle(device->memory().kind) ||
+      std::find(without_slabs_.begin(), without_slabs_.end(), device) != without_slabs_.end()) {
+    return nullptr;
+  }
+  try {
+    Slab& slab = slot.slab(*device);
+    slab.registrations().require(registrar);
+    return &slab;
+  } catch (const Error&) {
+    without_slabs_.push_back(device);
+    return nullptr;
+  }
 }
 
 Slot* SlotPool::take(memory::Device* device, fabric::Registrar* registrar) {

@@ -13,6 +13,24 @@
 
 namespace yonder::transfer {
 
+/// GPU memory that takes the place of a slot's payload. Unlike some of the application's buffers,
+/// it can be registered and shared.
+class Slab {
+ public:
+  Slab(memory::Device& device, std::uint64_t size, fabric::Use use)
+      : memory_(device.allocate(size)), registrations_({data(), size, &device}, use) {}
+
+  [[nodiscard]] std::byte* data() const { return memory_.get(); }
+  [[nodiscard]] const fabric::Range& range() const { return registrations_.range(); }
+  [[nodiscard]] fabric::Registrations& registrations() { return registrations_; }
+  const memory::Share& share();
+
+ private:
+  std::shared_ptr<std::byte> memory_;
+  memory::Share share_;
+  fabric::Registrations registrations_;
+};
+
 /// Host memory that one step passes through, and room for its list of copies.
 class Slot {
  public:
@@ -32,9 +50,15 @@ class Slot {
   /// For a peer on the local path.
   const memory::Share& share();
   void pin_for(memory::Device& device);
+  /// For a peer on the local path. Throws ErrorCode::fallback_refused if there can be none.
+  Slab& shared_slab(memory::Device& device);
+  /// Allocates it on first use.
+  Slab& slab(memory::Device& device);
 
  private:
   const std::uint64_t size_;
+  const fabric::Use use_;
+  std::vector<std::unique_ptr<Slab>> slabs_;
   std::shared_ptr<std::byte> memory_;
   memory::Share share_;
   std::array<std::shared_ptr<void>, 4> pins_;
@@ -54,6 +78,8 @@ class SlotPool {
   /// Pinned for `device` and registered with `registrar`, where given. Null if `user` must ask
   /// again; it then keeps its place until it succeeds or withdraws.
   Slot* acquire(const void* user, memory::Device* device, fabric::Registrar* registrar);
+  /// The slot's slab on `device`, registered. Null if the provider takes none.
+  Slab* registered_slab(Slot& slot, memory::Device* device, fabric::Registrar& registrar);
   void withdraw(const void* user) { std::erase(waiting_, user); }
   [[nodiscard]] bool has_waiters() const { return !waiting_.empty(); }
   void release(Slot* slot) { free_.push_back(slot); }
@@ -71,6 +97,7 @@ class SlotPool {
   std::vector<std::unique_ptr<Slot>> slots_;
   std::vector<Slot*> free_;
   std::vector<const void*> waiting_;
+  std::vector<const memory::Device*> without_slabs_;
   bool growth_failed_ = false;
 };
 

@@ -23,7 +23,7 @@ void require_usable(const Job& job, const peer::Remote& remote) {
                job.write ? "write" : "read", " access");
   }
   if (remote.revoked) {
-    refuse_closed(remote);
+    peer::refuse_closed(remote.descriptor);
   }
 }
 
@@ -59,6 +59,9 @@ bool read_immediately(Job& job) {
 /// Does in the caller's thread what could stall a lane: mapping and registering.
 void prepare(Job& job) {
   const Layout& layout = job.layout;
+  if (layout.bytes == 0) {
+    return;
+  }
   if (job.session->neighbour() == nullptr) {
     for (const Place& place : layout.places) {
       if (place.block) {
@@ -75,6 +78,23 @@ void prepare(Job& job) {
     job.first_lane_only |= choose_carrier(job, *remote, place).carrier == Carrier::local &&
                            place.range.device != nullptr &&
                            remote->descriptor.memory.kind != Memory::Kind::host;
+  }
+}
+
+void take_options(Job& job, const TransferOptions& options) {
+  if (options.notify) {
+    if (options.notify->size() > peer::limit::notification_bytes) {
+      base::fail(ErrorCode::limit_exceeded, "a notification has at most ",
+                 peer::limit::notification_bytes, " bytes, not ", options.notify->size());
+    }
+    job.notice = *options.notify;
+    job.notice_is_due = true;
+  }
+  if (options.after) {
+    job.milestone = device_of(*options.after).mark_stream(options.after->handle);
+    if (job.milestone->reached()) {
+      job.milestone.reset();
+    }
   }
 }
 
@@ -97,7 +117,9 @@ std::shared_ptr<Job> start_job(peer::Session& session, Access access,
     for (const auto& remote : job->layout.remotes) {
       require_usable(*job, *remote);
     }
-    if (job->layout.bytes > 0 && !read_immediately(*job)) {
+    take_options(*job, options);
+    const bool is_plain = !job->milestone && !job->notice_is_due;
+    if (!is_plain || (job->layout.bytes > 0 && !read_immediately(*job))) {
       prepare(*job);
       scheduler.submit(job, options.timeout);
       return job;
@@ -111,10 +133,18 @@ std::shared_ptr<Job> start_job(peer::Session& session, Access access,
 
 }  // namespace
 
+memory::Device& device_of(const GpuStream& stream) {
+  if (stream.gpu.kind == Memory::Kind::host) {
+    base::fail(ErrorCode::invalid_argument,
+               "a GpuStream must name its GPU, such as Memory::cuda()");
+  }
+  return memory::device(stream.gpu);
+}
+
 std::shared_ptr<Job> start(const std::shared_ptr<peer::Remote>& remote, Access access,
                            std::uint64_t offset, ConstSpan local, const TransferOptions& options) {
   return start_job(remote->session(), access, options, [&](Job& job) {
-    require_inside(remote->descriptor, offset, local.size());
+    peer::require_inside(remote->descriptor, offset, local.size());
     job.only_remote = remote;
     job.only_place = Place::of(local);
     auto* data = static_cast<std::byte*>(const_cast<void*>(local.data()));  // NOLINT(*-const-cast)

@@ -14,4 +14,6 @@ std::shared_ptr<Job> start(const std::shared_ptr<peer::Remote>& remote, Access a
 std::shared_ptr<Job> start(peer::Session& session, Access access, std::shared_ptr<const Plan> plan,
                            const TransferOptions& options);
 
+memory::Device& device_of(const GpuStream& stream);
+
 }  // namespace yonder::transfer

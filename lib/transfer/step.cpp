@@ -100,12 +100,26 @@ bool Step::acquire_slot() {
   fabric::Registrar& registrar = link_.registrar();
   const bool registered = by_wire() && registrar.wants_local(nullptr);
   slot_ = workshop_.slots.acquire(&link_, device(), registered ? &registrar : nullptr);
-  if (slot_ != nullptr) {
+  if (slot_ == nullptr) {
+    return false;
+  }
+  if (slice().carrier == Carrier::bounce && write) {
+    slab_ = &slot_->shared_slab(*device());
+  } else if (by_wire() && !link_.provider().host_only()) {
+    slab_ = workshop_.slots.registered_slab(*slot_, device(), registrar);
+  }
+  if (slab_ == nullptr) {
     local = slot_->data();
     local_descriptor =
         registered ? slot_->registrations().require(registrar).descriptor() : nullptr;
+    return true;
   }
-  return slot_ != nullptr;
+  local = slab_->data();
+  if (by_wire()) {
+    local_descriptor = slab_->registrations().require(registrar).descriptor();
+    way_.initiator = std::min(way_.initiator, Route::bounced);
+  }
+  return true;
 }
 
 base::Writer Step::ask(Message type) {
@@ -128,7 +142,7 @@ CopyList Step::list_through(std::byte* buffer, std::span<memory::Copy> room) con
 }
 
 void Step::copy_through_slot() {
-  copying_ = workshop_.copier.run(device(), list_through(slot_->data(), slot_->list()));
+  copying_ = workshop_.copier.run(device(), list_through(local, slot_->list()));
 }
 
 // Reads within one host need nothing of the owner, so they succeed even after it has cut this side
@@ -170,11 +184,15 @@ void Step::on_answer(Message type, base::Reader& in) {
   leased_ = true;
   try {
     if (by_wire()) {
+      if (in.flag()) {
+        way_.owner = std::min(way_.owner, Route::bounced);
+      }
       lease_key_ = link_.registrar().import(fabric::get_key(in));
     } else {
       const base::ByteView handle = in.blob();
-      lease_mapping_ = mappings_.get(memory::host(), handle, in.get<std::uint64_t>(),
-                                     link_.session().terms.slot_size, link_.worker().now());
+      lease_mapping_ = mappings_.get(
+          slice().carrier == Carrier::bounce ? *device() : memory::host(), handle,
+          in.get<std::uint64_t>(), link_.session().terms.slot_size, link_.worker().now());
     }
   } catch (const Error& failure) {
     failure_ = failure;
@@ -189,6 +207,7 @@ void Step::finish(Scheduler& scheduler, const Error* interruption) noexcept {
   if (slot_ != nullptr) {
     workshop_.slots.release(std::exchange(slot_, nullptr));
   }
+  slab_ = nullptr;
   own_registration_.reset();
   lease_key_ = {};
   lease_mapping_.reset();

@@ -98,6 +98,7 @@ class Step final : public fabric::Request {
 
   bool needs_slot_ = false;
   Slot* slot_ = nullptr;
+  Slab* slab_ = nullptr;  ///< The slot's, if the bytes pass through it.
   std::unique_ptr<fabric::Registered> own_registration_;
   bool needs_flush_there_ = false;
   bool leased_ = false;  ///< A slot of the owner's, which one of the next two reaches.

@@ -11,25 +11,30 @@ namespace yonder::transfer {
 using peer::Message;
 
 void Step::choose_local_way() {
-  const bool relayed = slice().carrier == Carrier::relay;
+  const Carrier carrier = slice().carrier;
   way_.initiator = way_.owner = Route::local;
   way_.connection_reason = slice().carrier_reason;
   if (way_.connection_reason) {
-    (write ? way_.initiator : way_.owner) = Route::staged;
+    (write ? way_.initiator : way_.owner) =
+        carrier == Carrier::bounce ? Route::bounced : Route::staged;
   }
-  const bool from_host = relayed || remote().descriptor.memory.kind == Memory::Kind::host;
-  needs_slot_ = write ? relayed : device() != nullptr && (from_host || slice().segments.size() > 1);
+  const bool from_host =
+      carrier == Carrier::relay || remote().descriptor.memory.kind == Memory::Kind::host;
+  needs_slot_ = write ? carrier != Carrier::local
+                      : device() != nullptr && (from_host || slice().segments.size() > 1);
   if (needs_slot_) {
     way_.initiator_reason = workshop_.copier.obstacle(device(), slice().segments.size());
   }
 }
 
 void Step::prepare_local() {
-  if (slice().carrier == Carrier::relay && write) {
+  if (slice().carrier != Carrier::local && write) {
     copy_through_slot();
-  } else if (slice().carrier == Carrier::relay) {
+  } else if (slice().carrier != Carrier::local) {
     base::Writer out = ask(Message::fetch);
-    put_pieces(out.flag(true), job().layout, slice(), false);
+    out.put(slice().carrier == Carrier::bounce ? peer::Reach::device_mapping
+                                               : peer::Reach::host_mapping);
+    put_pieces(out, job().layout, slice(), false);
   }
 }
 
@@ -39,8 +44,12 @@ void Step::copy_local() {
   } else if (leased_) {
     auto* const source = const_cast<std::byte*>(lease_mapping_.get());  // NOLINT(*-const-cast)
     const auto room = slot_ != nullptr ? slot_->list() : workshop_.copier.scratch();
-    copying_ = workshop_.copier.pull(device(), list_through(source, room), nullptr, slot_);
-    release_lease();
+    if (slice().carrier == Carrier::bounce) {
+      copying_ = workshop_.copier.run(device(), list_through(source, room));
+    } else {
+      copying_ = workshop_.copier.pull(device(), list_through(source, room), nullptr, slot_);
+      release_lease();
+    }
   } else {
     pull_from_region();
   }
@@ -73,13 +82,15 @@ void Step::pull_from_region() {
 
 void Step::ask_owner_to_pull() {
   const bool relayed = slot_ != nullptr;
-  const fabric::Range range = relayed ? fabric::Range{slot_->data(), slot_->size()} : place().range;
+  const fabric::Range range = slab_ != nullptr ? slab_->range()
+                              : relayed        ? fabric::Range{slot_->data(), slot_->size()}
+                                               : place().range;
   Block* const block = place().block.get();
   memory::Share own_share;
   const memory::Share* share = &own_share;
   try {
     if (relayed) {
-      share = &slot_->share();
+      share = slab_ != nullptr ? &slab_->share() : &slot_->share();
     } else if (range.device == nullptr) {
       share = block != nullptr && block->owns_memory() ? &block->share() : share;
     } else if (link_.session().neighbour()->is_this_process()) {

@@ -51,7 +51,7 @@ void Step::choose_initiator_side() {
 void Step::choose_owner_side() {
   const peer::Attachment* attachment = link_.directory().find(remote().handle);
   if (attachment == nullptr) {
-    refuse_closed(remote());
+    peer::refuse_closed(remote().descriptor);
   }
   way_.owner_reason = attachment->staged_because;
   if (!slice().is_contiguous_there()) {
@@ -68,10 +68,10 @@ void Step::choose_owner_side() {
 
 void Step::prepare_wire() {
   if (way_.owner != Route::direct && write) {
-    ask(Message::reserve);
+    ask(Message::reserve).put(remote().handle);
   } else if (way_.owner != Route::direct) {
     base::Writer out = ask(Message::fetch);
-    put_pieces(out.flag(false), job().layout, slice(), false);
+    put_pieces(out.put(peer::Reach::by_key), job().layout, slice(), false);
   } else if (write && link_.provider().host_only()) {
     // The owner copies from our memory whenever it gets to it, and closing the endpoint does not
     // take that back. So nothing is posted to an owner that is not running.
@@ -97,7 +97,7 @@ void Step::on_complete() {
 }
 
 void Step::deliver() {
-  const bool device_here = device() != nullptr && slot_ == nullptr;
+  const bool device_here = device() != nullptr && (slot_ == nullptr || slab_ != nullptr);
   const bool device_there = !leased_ && remote().descriptor.memory.kind != Memory::Kind::host;
   // Such a provider has either process copy on its GPU's default stream, and reports completion
   // when that copy has merely been queued.

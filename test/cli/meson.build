@@ -7,11 +7,13 @@ endif
 providers_by_file = {'apps': ['default', 'tcp', 'sockets', 'shm']}
 programs = [gpu_read_server, gpu_read_client]
 if is_variable('yonder_tool')
-  programs += yonder_tool
+  programs += [yonder_tool, map_fill, strict_provider]
   providers_by_file += {
     'bench': ['default', 'tcp'],
     'compare': ['default'],
+    'doctor': ['default'],
     'errors': ['default', 'tcp'],
+    'examples': ['default', 'tcp'],
     'files': ['default', 'tcp'],
     'transfer': ['default', 'tcp'],
     'usage': ['default'],

@@ -248,6 +248,32 @@ TEST_CASE("Each side goes direct if its registration works, and else says why no
   });
 }
 
+TEST_CASE("A buffer that the NIC refuses bounces through a slab that it takes",
+          "[providers][own-providers][strict]") {
+  each_memory_of(Memory::Kind::sim, [](Memory sim) {
+    if (is_slow()) return skip(kTooSlow);
+    // Slots are then smaller than the buffers, and can be registered.
+    ContextOptions small_slots = listening();
+    small_slots.staging_limit = kMiB;
+    for (const char* profile : {"verbs", "efa", "cxi"}) {
+      const Partner able(strict_child({{"FI_STRICT_PROFILE", profile}}), small_slots);
+      const Partner picky(
+          strict_child({{"FI_STRICT_PROFILE", profile}, {"FI_STRICT_FAIL_MR_OVER", "256k"}}),
+          small_slots);
+      for (const bool owner_is_picky : {false, true}) {
+        const Paths paths =
+            owner_is_picky ? exchange(able, picky, sim) : exchange(picky, able, sim);
+        for (const Path& path : {paths.read, paths.write}) {
+          CAPTURE(profile, owner_is_picky, path);
+          CHECK(path.owner == (owner_is_picky ? Route::bounced : Route::direct));
+          CHECK(path.initiator == (owner_is_picky ? Route::direct : Route::bounced));
+          CHECK(path.reason.find("cannot register") != std::string::npos);
+        }
+      }
+    }
+  });
+}
+
 TEST_CASE("Host memory that cannot be registered is staged", "[providers][own-providers][strict]") {
   if (is_slow()) return skip(kTooSlow);
   ContextOptions small_slots = listening();

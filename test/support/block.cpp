@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "support/cuda_buffers.hpp"
+
 namespace yonder::test {
 namespace {
 
@@ -48,7 +50,10 @@ std::string compare(ConstSpan memory, Pattern pattern) {
 Block::Block(const Context& context, const BlockSpec& spec)
     : front_guard_(kGuardSize + spec.misalignment), size_(spec.size) {
   const std::uint64_t total = front_guard_ + size_ + kGuardSize;
-  if (spec.origin == Origin::caller && spec.memory == Memory::host()) {
+  if (spec.origin > Origin::caller) {
+    allocation_ = allocate_with_cuda(spec.origin, spec.memory, total);
+    whole_ = {allocation_.get(), total};
+  } else if (spec.origin == Origin::caller && spec.memory == Memory::host()) {
     std::shared_ptr<std::byte[]> heap(new std::byte[total]);
     whole_ = {heap.get(), total};
     allocation_ = std::move(heap);

@@ -10,7 +10,8 @@
 namespace yonder::test {
 
 /// Who allocated some memory, as the context that moves it sees it.
-enum class Origin : std::uint8_t { buffer, caller };
+/// The rest are the kinds of buffer that CUDA applications have.
+enum class Origin : std::uint8_t { buffer, caller, pool, segments, managed, pinned, opengl };
 
 struct BlockSpec {
   Memory memory{};

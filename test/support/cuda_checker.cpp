@@ -1,16 +1,11 @@
 #include "support/cuda_checker.hpp"
 
-#include <dlfcn.h>
-
 #include <array>
-#include <stdexcept>
-#include <string>
 
 namespace yonder::test {
 namespace {
 
 constexpr unsigned kThreadsPerBlock = 256;
-constexpr unsigned kNonBlockingStream = 1;
 
 // Thread i compares the i-th word from the end.
 constexpr const char* kKernel = R"(
@@ -40,20 +35,6 @@ constexpr const char* kKernel = R"(
 }
 )";
 
-template <typename... Arguments>
-int try_call(const char* name, Arguments... arguments) noexcept {
-  static void* const driver = dlopen("libcuda.so.1", RTLD_NOW);
-  void* function = driver != nullptr ? dlsym(driver, name) : nullptr;
-  return function != nullptr ? reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) : -1;
-}
-
-template <typename... Arguments>
-void call(const char* name, Arguments... arguments) {
-  if (const int result = try_call(name, arguments...); result != 0) {
-    throw std::runtime_error(std::string(name) + " failed with " + std::to_string(result));
-  }
-}
-
 std::uint64_t end_of(ConstSpan span) {
   return reinterpret_cast<std::uintptr_t>(span.data()) + span.size();
 }
@@ -61,25 +42,11 @@ std::uint64_t end_of(ConstSpan span) {
 }  // namespace
 
 CudaChecker::CudaChecker(const Context& context, Memory memory)
-    : count_(context.allocate(sizeof(std::uint64_t), memory)) {
+    : count_(context.allocate(sizeof(std::uint64_t), memory)),
+      stream_(memory),
+      kernel_(stream_.runtime().load_kernel(kKernel, "count_differences")) {
   const std::uint64_t zero = 0;
   copy(count_, {&zero, sizeof zero});
-  void* primary = nullptr;
-  call("cuInit", 0U);
-  call("cuDeviceGet", &device_, memory.device);
-  call("cuDevicePrimaryCtxRetain", &primary, device_);
-  call("cuCtxPushCurrent_v2", primary);
-  call("cuModuleLoadData", &module_, kKernel);
-  call("cuModuleGetFunction", &kernel_, module_, "count_differences");
-  call("cuStreamCreate", &stream_, kNonBlockingStream);
-}
-
-CudaChecker::~CudaChecker() {
-  void* primary = nullptr;
-  try_call("cuStreamDestroy_v2", stream_);
-  try_call("cuModuleUnload", module_);
-  try_call("cuCtxPopCurrent_v2", &primary);
-  try_call("cuDevicePrimaryCtxRelease_v2", device_);
 }
 
 void CudaChecker::launch(ConstSpan actual, ConstSpan expected) const {
@@ -88,12 +55,12 @@ void CudaChecker::launch(ConstSpan actual, ConstSpan expected) const {
   auto count = reinterpret_cast<std::uintptr_t>(count_.data());
   std::array<void*, 3> parameters{&actual_end, &expected_end, &count};
   const auto blocks = static_cast<unsigned>(actual.size() / 8 / kThreadsPerBlock);
-  call("cuLaunchKernel", kernel_, blocks, 1U, 1U, kThreadsPerBlock, 1U, 1U, 0U, stream_,
-       parameters.data(), static_cast<void**>(nullptr));
+  stream_.runtime().launch(kernel_, blocks, kThreadsPerBlock, stream_.handle().handle,
+                           parameters.data());
 }
 
 std::uint64_t CudaChecker::differences() const {
-  call("cuStreamSynchronize", stream_);
+  stream_.synchronize();
   std::uint64_t count = 0;
   copy({&count, sizeof count}, count_);
   return count;

@@ -2,18 +2,15 @@
 
 #include <cstdint>
 
+#include "support/app_stream.hpp"
 #include "yonder/context.hpp"
 
 namespace yonder::test {
 
-/// Compares CUDA memory with a kernel, on a stream that waits for no other. It drives libcuda by
-/// hand, so that the suite needs no toolkit.
+/// Compares CUDA memory with a kernel, on a stream that waits for no other.
 class CudaChecker {
  public:
   CudaChecker(const Context& context, Memory memory);
-  CudaChecker(const CudaChecker&) = delete;
-  CudaChecker& operator=(const CudaChecker&) = delete;
-  ~CudaChecker();
 
   /// Launches at once, and looks at the tail first. The size is a multiple of 2 KiB.
   void launch(ConstSpan actual, ConstSpan expected) const;
@@ -22,10 +19,8 @@ class CudaChecker {
 
  private:
   Buffer count_;
-  int device_ = 0;
-  void* module_ = nullptr;
-  void* kernel_ = nullptr;
-  void* stream_ = nullptr;
+  AppStream stream_;
+  void* kernel_;
 };
 
 }  // namespace yonder::test

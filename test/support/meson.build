@@ -2,9 +2,12 @@
 harness_lib = static_library(
   'harness',
   files(
+    'app_stream.cpp',
     'block.cpp',
     'child.cpp',
+    'cuda_buffers.cpp',
     'cuda_checker.cpp',
+    'gpu_runtime.cpp',
     'layout.cpp',
     'loopback.cpp',
     'message.cpp',
@@ -22,7 +25,8 @@ harness_lib = static_library(
     'usage.cpp',
   ),
   include_directories: test_include,
-  dependencies: [yonder_dep.partial_dependency(includes: true)],
+  cpp_args: vertex_buffer_dep.found() ? ['-DYONDER_TEST_OPENGL'] : [],
+  dependencies: [yonder_dep.partial_dependency(includes: true), vertex_buffer_dep],
   override_options: ['optimization=2'],
 )
 

@@ -80,6 +80,7 @@ void Message::visit(ContextOptions& options) {
   visit(options.lanes);
   visit(options.staging_limit);
   visit(options.pack_below);
+  visit(options.notification_limit);
   visit(options.timeout);
   visit(options.peer_timeout);
   visit(options.close_timeout);

@@ -101,6 +101,11 @@ void each_memory_of(Kind kind, const std::function<void(Memory)>& body) {
   }
 }
 
+void each_gpu(const std::function<void(Memory)>& body) {
+  each_memory_of(Kind::cuda, body);
+  each_memory_of(Kind::hip, body);
+}
+
 void each_pairing(const std::function<void(Memory remote, Memory local)>& body) {
   skip_missing_gpus();
   for (const Memory remote : memories()) {

@@ -20,6 +20,8 @@ const std::vector<Memory>& memories();
 void each_memory(const std::function<void(Memory)>& body);
 void each_device(const std::function<void(Memory)>& body);
 void each_pairing(const std::function<void(Memory remote, Memory local)>& body);
+/// CUDA and HIP, where applications have streams.
+void each_gpu(const std::function<void(Memory)>& body);
 /// Only for that kind, and skipped if there is none.
 void each_memory_of(Memory::Kind kind, const std::function<void(Memory)>& body);
 

@@ -5,10 +5,15 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 readonly build_packages=(
   g++ meson ninja-build 'pkgconf|pkg-config' python3
-  libfabric-dev libfabric-bin rdma-core ibverbs-providers
+  libfabric-dev libfabric-bin rdma-core ibverbs-providers libibverbs-dev
   libsodium-dev libcli11-dev nlohmann-json3-dev 'libcatch2-dev|catch2'
 )
-readonly hip_package=libamdhip64-dev
+declare -rA optional_packages=(
+  [libamdhip64-dev]="the HIP back end"
+  [libegl-dev]="the OpenGL example"
+  [libgl-dev]="the OpenGL example"
+  [libopengl-dev]="the OpenGL example"
+)
 readonly oldest_libfabric=1.17
 
 install_build_packages() {
@@ -24,13 +29,18 @@ PKG_CONFIG_PATH, LD_LIBRARY_PATH and PATH."
 
 install_test_packages() {
   install_build_packages
-  install_optional_package "$hip_package" "the HIP back end"
+  local name
+  for name in "${!optional_packages[@]}"; do
+    install_optional_package "$name" "${optional_packages[$name]}"
+  done
 }
 
 # configure [MESON_OPTION...]
 configure() {
-  local stamp=$build_dir/meson-private/optional-packages optional=
-  ! is_installed "$hip_package" || optional=$hip_package
+  local stamp=$build_dir/meson-private/optional-packages optional='' name
+  for name in "${!optional_packages[@]}"; do
+    ! is_installed "$name" || optional+="$name,"
+  done
   if [[ ! -f $build_dir/build.ninja ]]; then
     meson setup "$@" "$build_dir" "$source_dir"
   elif [[ -f $stamp && $(<"$stamp") != "$optional" ]]; then

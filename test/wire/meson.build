@@ -24,14 +24,10 @@ guard_sources = files(
   'guards/limits.cpp',
   'guards/requests.cpp',
 )
-# Catch2's runner comes from where the strict provider's tests get it.
-if catch2_dep.version().version_compare('<3') and not strict_catch2_main.found()
-  guard_sources += files('../strict/tests/main.cpp')
-endif
 
 wire_tests = executable(
   'wire_tests',
-  guard_sources,
+  guard_sources + catch2_main_sources,
   dependencies: [mock_dep, catch2_dep, strict_catch2_main],
   build_rpath: run_path,
   override_options: ['optimization=0'],

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/random.hpp"
+#include "memory/gpu/holds.hpp"
 #include "memory/process.hpp"
 
 namespace yonder::memory::gpu {
@@ -21,13 +22,17 @@ std::shared_ptr<std::byte> Allocations::allocate(std::uint64_t size) {
 }
 
 void Allocations::release(std::byte* data) {
-  context_.clean_up([&](const Context::Scope& driver) {
-    {
-      const std::lock_guard lock(mutex_);
-      owned_.erase(address_of(data));
-      exported_.erase(address_of(data));
-    }
-    driver->free(data);
+  if (context_.is_alive()) {
+    const std::lock_guard lock(mutex_);
+    owned_.erase(address_of(data));
+    exported_.erase(address_of(data));
+  }
+  give_back(data, &Driver::free);
+}
+
+void Allocations::give_back(std::byte* data, void (Driver::*call)(std::byte*) noexcept) {
+  Holds::instance().defer([this, data, call] {
+    context_.clean_up([&](const Context::Scope& driver) { ((*driver).*call)(data); });
   });
 }
 
@@ -99,9 +104,8 @@ std::shared_ptr<std::byte> Allocations::open_own(const Handle& handle) {
 }
 
 std::shared_ptr<std::byte> Allocations::open_foreign(const Handle& handle) {
-  return {context_.enter()->open_ipc(handle.ipc), [this](std::byte* data) {
-            context_.clean_up([&](const Context::Scope& driver) { driver->close_ipc(data); });
-          }};
+  return {context_.enter()->open_ipc(handle.ipc),
+          [this](std::byte* data) { give_back(data, &Driver::close_ipc); }};
 }
 
 }  // namespace yonder::memory::gpu

@@ -40,6 +40,7 @@ class Allocations {
   std::shared_ptr<std::byte> open_own(const Handle& handle);
   std::shared_ptr<std::byte> open_foreign(const Handle& handle);
   void release(std::byte* data);
+  void give_back(std::byte* data, void (Driver::*call)(std::byte*) noexcept);
 
   const Context& context_;
   Memory::Kind kind_;

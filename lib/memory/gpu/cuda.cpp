@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <new>
 #include <string>
 #include <string_view>
 
@@ -33,9 +34,28 @@ class Cuda final : public Driver {
     }
     if (count == 0) {
       base::fail(ErrorCode::no_device, "the driver reports: ",
-                 describe(result == CUDA_SUCCESS ? CUDA_ERROR_NO_DEVICE : result));
+                 explain(result == CUDA_SUCCESS ? CUDA_ERROR_NO_DEVICE : result));
     }
     return count;
+  }
+
+  GpuFacts describe(int ordinal) override {
+    std::array<char, 256> name{};
+    check(device_name_(name.data(), name.size() - 1, device_numbered(ordinal)), "name the GPU");
+    int version = 0;
+    driver_version_(&version);
+    return {.memory = Memory::cuda(ordinal),
+            .name = name.data(),
+            .driver = base::concat("CUDA ", version / 1000, ".", version % 1000 / 10),
+            .unified_addressing = value_of(CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, ordinal) != 0,
+            .gpudirect = value_of(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED, ordinal) != 0,
+            .dmabuf = value_of(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, ordinal) != 0};
+  }
+
+  bool loads_kernels_lazily() override {
+    CUmoduleLoadingMode mode = CU_MODULE_LAZY_LOADING;
+    return loading_mode_ != nullptr &&
+           (loading_mode_(&mode) != CUDA_SUCCESS || mode == CU_MODULE_LAZY_LOADING);
   }
 
   std::optional<Segment> segment_at(std::uintptr_t address) override {
@@ -196,12 +216,37 @@ class Cuda final : public Driver {
     return event;
   }
 
+  void destroy_event(NativeEvent event) noexcept override {
+    destroy_event_(static_cast<CUevent>(event));
+  }
+
   void record(NativeStream stream, NativeEvent event) override {
     check(record_(static_cast<CUevent>(event), as_stream(stream)), "follow a GPU copy");
   }
 
   bool has_happened(NativeEvent event) override {
     return is_ready(query_event_(static_cast<CUevent>(event)));
+  }
+
+  bool is_capturing(NativeStream stream) override {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    check(is_capturing_(as_stream(stream), &status), "use the application's stream");
+    return status != CU_STREAM_CAPTURE_STATUS_NONE;
+  }
+
+  Signal create_signal() override {
+    // Not the driver's own allocation, so that it stays safe to write after a device reset.
+    auto* word =
+        static_cast<std::uint64_t*>(::operator new(page_size(), std::align_val_t(page_size())));
+    *word = 0;
+    return {word, pin(reinterpret_cast<std::byte*>(word), page_size())};
+  }
+
+  void await(NativeStream stream, Signal signal, std::uint64_t value) override {
+    check(wait_value_ == nullptr ? CUDA_ERROR_NOT_SUPPORTED
+                                 : wait_value_(as_stream(stream), address_of(signal.on_device),
+                                               value, CU_STREAM_WAIT_VALUE_GEQ),
+          "make the stream wait");
   }
 
   void check_health(NativeStream stream) override { is_ready(query_stream_(as_stream(stream))); }
@@ -227,15 +272,11 @@ class Cuda final : public Driver {
   }
 
   bool needs_rdma_flush(int ordinal) override {
-    const auto value_of = [&](CUdevice_attribute name) {
-      int value = 0;
-      device_attribute_(&value, name, device_numbered(ordinal));
-      return value;
-    };
-    return flush_ != nullptr && value_of(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) != 0 &&
-           value_of(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) <
+    return flush_ != nullptr &&
+           value_of(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED, ordinal) != 0 &&
+           value_of(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING, ordinal) <
                CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER &&
-           (value_of(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
+           (value_of(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS, ordinal) &
             CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) != 0;
   }
 
@@ -265,7 +306,14 @@ class Cuda final : public Driver {
     return device;
   }
 
-  [[nodiscard]] std::string describe(CUresult result) const {
+  /// 0 if the driver does not know the attribute.
+  [[nodiscard]] int value_of(CUdevice_attribute name, int ordinal) const {
+    int value = 0;
+    device_attribute_(&value, name, device_numbered(ordinal));
+    return value;
+  }
+
+  [[nodiscard]] std::string explain(CUresult result) const {
     const char* name = nullptr;
     const char* text = nullptr;
     error_name_(result, &name);
@@ -276,7 +324,7 @@ class Cuda final : public Driver {
 
   void check(CUresult result, std::string_view action) const {
     if (result != CUDA_SUCCESS) {
-      fail_call(action, describe(result), result == CUDA_ERROR_OUT_OF_MEMORY);
+      fail_call(action, explain(result), result == CUDA_ERROR_OUT_OF_MEMORY);
     }
   }
 
@@ -321,6 +369,12 @@ class Cuda final : public Driver {
   YONDER_IMPORT(create_event_, cuEventCreate);
   YONDER_IMPORT(record_, cuEventRecord);
   YONDER_IMPORT(query_event_, cuEventQuery);
+  YONDER_IMPORT(destroy_event_, cuEventDestroy);
+  YONDER_IMPORT(is_capturing_, cuStreamIsCapturing);
+  YONDER_IMPORT(device_name_, cuDeviceGetName);
+  YONDER_IMPORT(driver_version_, cuDriverGetVersion);
+  YONDER_IMPORT_IF_PRESENT(loading_mode_, cuModuleGetLoadingMode);
+  YONDER_IMPORT_IF_PRESENT(wait_value_, cuStreamWaitValue64);
   YONDER_IMPORT_IF_PRESENT(write_value_, cuStreamWriteValue64);
   YONDER_IMPORT_IF_PRESENT(export_range_, cuMemGetHandleForAddressRange);
   YONDER_IMPORT_IF_PRESENT(flush_, cuFlushGPUDirectRDMAWrites);

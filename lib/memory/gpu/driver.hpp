@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "memory/device.hpp"
+#include "memory/gpu/survey.hpp"
 
 namespace yonder::memory::gpu {
 
@@ -42,6 +43,12 @@ struct Grid {
   unsigned threads;
 };
 
+/// A word that the host sets and a stream can wait for.
+struct Signal {
+  std::uint64_t* on_host;
+  void* on_device;
+};
+
 /// The calls that differ between CUDA and HIP, with no logic of their own. Failures are thrown.
 class Driver {
  public:
@@ -55,6 +62,9 @@ class Driver {
 
   /// Starts the runtime. Throws ErrorCode::no_device, with the reason alone, instead of giving 0.
   virtual int count_devices() = 0;
+  virtual GpuFacts describe(int ordinal) = 0;
+  /// Whether a kernel's first launch loads it.
+  virtual bool loads_kernels_lazily() = 0;
   /// Empty for host memory.
   virtual std::optional<Segment> segment_at(std::uintptr_t address) = 0;
   virtual Place primary(int ordinal) = 0;
@@ -88,8 +98,14 @@ class Driver {
   /// Has the device store `value` after the stream's work so far. False if it cannot do that.
   virtual bool store(NativeStream stream, std::byte* counter, std::uint64_t value) = 0;
   virtual NativeEvent create_event() = 0;
+  virtual void destroy_event(NativeEvent event) noexcept = 0;
   virtual void record(NativeStream stream, NativeEvent event) = 0;
   virtual bool has_happened(NativeEvent event) = 0;
+  virtual bool is_capturing(NativeStream stream) = 0;
+  /// It is never freed.
+  virtual Signal create_signal() = 0;
+  /// Has the stream wait until the signal is at least `value`.
+  virtual void await(NativeStream stream, Signal signal, std::uint64_t value) = 0;
   /// Throws if work on the stream has failed. Never blocks.
   virtual void check_health(NativeStream stream) = 0;
   /// nullptr is the default stream.

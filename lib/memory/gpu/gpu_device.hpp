@@ -6,6 +6,8 @@
 #include "memory/device.hpp"
 #include "memory/gpu/allocations.hpp"
 #include "memory/gpu/context.hpp"
+#include "memory/gpu/holds.hpp"
+#include "memory/gpu/milestone.hpp"
 #include "memory/gpu/pins.hpp"
 #include "memory/gpu/streams.hpp"
 
@@ -34,6 +36,24 @@ class GpuDevice final : public Device {
   std::shared_ptr<const std::byte> map(const Share& share, std::uint64_t size) override {
     return allocations_.map(share, size);
   }
+  std::shared_ptr<View> view(const Share& share, std::uint64_t size, bool /*writable*/) override {
+    return view_of(map(share, size));
+  }
+
+  std::unique_ptr<Milestone> mark_stream(void* stream) override {
+    refuse_capture(stream);
+    auto milestone = std::make_unique<EventMilestone>(context_);
+    milestone->place(stream);
+    return milestone;
+  }
+  std::unique_ptr<Hold> hold_stream(void* stream, const Hold::Terms& terms) override {
+    refuse_capture(stream);
+    if (!terms.kernels_are_loaded && context_.enter()->loads_kernels_lazily()) {
+      return nullptr;
+    }
+    streams_.warm_up(terms.own_streams);
+    return Holds::instance().place(context_, stream, terms.expiry);
+  }
 
   std::unique_ptr<Stream> open_stream() override { return streams_.open(); }
   std::shared_ptr<void> pin(std::byte* data, std::uint64_t size) override {
@@ -56,6 +76,12 @@ class GpuDevice final : public Device {
   void finish_default_stream() override { context_.enter()->synchronize(nullptr); }
 
  private:
+  void refuse_capture(void* stream) const {
+    if (context_.enter()->is_capturing(stream)) {
+      base::fail(ErrorCode::unsupported, "a transfer cannot be part of a captured graph");
+    }
+  }
+
   Memory memory_;
   Context context_;
   Pins& pins_;

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <forward_list>
 #include <limits>
@@ -46,6 +47,25 @@ class Hip final : public Driver {
                      : ", and /dev/kfd is missing or closed to this user");
     }
     return count;
+  }
+
+  GpuFacts describe(int ordinal) override {
+    std::array<char, 256> name{};
+    check(device_name_(name.data(), name.size() - 1, ordinal), "name the GPU");
+    int version = 0;
+    int large_bar = 0;
+    succeeded(driver_version_(&version));
+    succeeded(device_attribute_(&large_bar, hipDeviceAttributeIsLargeBar, ordinal));
+    return {.memory = Memory::hip(ordinal),
+            .name = name.data(),
+            .driver = base::concat("HIP ", version / 10'000'000, ".", version / 100'000 % 100),
+            .unified_addressing = true,
+            .gpudirect = large_bar != 0,
+            .dmabuf = export_dmabuf_ != nullptr};
+  }
+
+  bool loads_kernels_lazily() override {
+    return base::environment("HIP_ENABLE_DEFERRED_LOADING") != "0";
   }
 
   // Unlike CUDA's driver, HIP starts itself when asked. It is asked only once someone has loaded
@@ -181,12 +201,37 @@ class Hip final : public Driver {
     return event;
   }
 
+  void destroy_event(NativeEvent event) noexcept override {
+    succeeded(destroy_event_(static_cast<hipEvent_t>(event)));
+  }
+
   void record(NativeStream stream, NativeEvent event) override {
     check(record_(static_cast<hipEvent_t>(event), as_stream(stream)), "follow a GPU copy");
   }
 
   bool has_happened(NativeEvent event) override {
     return is_ready(query_event_(static_cast<hipEvent_t>(event)));
+  }
+
+  bool is_capturing(NativeStream stream) override {
+    hipStreamCaptureStatus status = hipStreamCaptureStatusNone;
+    // Some versions refuse to be asked about the default stream, which cannot be captured.
+    return succeeded(is_capturing_(as_stream(stream), &status)) &&
+           status != hipStreamCaptureStatusNone;
+  }
+
+  Signal create_signal() override {
+    void* word = nullptr;
+    check(allocate_special_(&word, sizeof(std::uint64_t), hipMallocSignalMemory),
+          "allocate a signal for a stream");
+    *static_cast<std::uint64_t*>(word) = 0;
+    return {static_cast<std::uint64_t*>(word), word};
+  }
+
+  void await(NativeStream stream, Signal signal, std::uint64_t value) override {
+    check(
+        wait_value_(as_stream(stream), signal.on_device, value, hipStreamWaitValueGte, UINT64_MAX),
+        "make the stream wait");
   }
 
   void check_health(NativeStream stream) override { is_ready(query_stream_(as_stream(stream))); }
@@ -269,6 +314,13 @@ class Hip final : public Driver {
   YONDER_IMPORT(create_event_, hipEventCreateWithFlags);
   YONDER_IMPORT(record_, hipEventRecord);
   YONDER_IMPORT(query_event_, hipEventQuery);
+  YONDER_IMPORT(destroy_event_, hipEventDestroy);
+  YONDER_IMPORT(is_capturing_, hipStreamIsCapturing);
+  YONDER_IMPORT(allocate_special_, hipExtMallocWithFlags);
+  YONDER_IMPORT(wait_value_, hipStreamWaitValue64);
+  YONDER_IMPORT(device_name_, hipDeviceGetName);
+  YONDER_IMPORT(device_attribute_, hipDeviceGetAttribute);
+  YONDER_IMPORT(driver_version_, hipDriverGetVersion);
 
   // Spelt out: the headers overload the first, and those of older versions lack the others.
   using Allocate = hipError_t(void**, std::size_t);

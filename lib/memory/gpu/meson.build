@@ -2,10 +2,12 @@ embed = find_program('embed.sh')
 toolkit_roots = find_program('toolkit-roots.sh')
 copy_kernel_source = files('copy_kernel.hpp')
 
+# The calls into the runtimes, which keep no state, so `yonder doctor` can link them too.
+driver_sources = files('absent.cpp', 'survey.cpp')
 gpu_sources = files(
-  'absent.cpp',
   'allocations.cpp',
   'context.cpp',
+  'holds.cpp',
   'list_copier.cpp',
   'marks.cpp',
   'runtime.cpp',
@@ -56,8 +58,8 @@ if have_cuda
       command: [nvcc, nvcc_args, '@INPUT@', '-o', '@OUTPUT@'],
     )
   endif
-  gpu_sources += files('cuda.cpp')
-  gpu_sources += custom_target(
+  driver_sources += files('cuda.cpp')
+  driver_sources += custom_target(
     'copy_kernel_ptx.cpp',
     output: 'copy_kernel_ptx.cpp',
     command: [embed, 'copy_kernel_ptx', ptx],
@@ -82,8 +84,8 @@ if have_hip
     prefix: '#include <hip/hip_version.h>',
     args: toolkit_args['hip'],
   )
-  gpu_sources += files('hip.cpp', 'hip_compiler.cpp')
-  gpu_sources += custom_target(
+  driver_sources += files('hip.cpp', 'hip_compiler.cpp')
+  driver_sources += custom_target(
     'copy_kernel_source.cpp',
     input: copy_kernel_source,
     output: 'copy_kernel_source.cpp',

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "memory/gpu/context.hpp"
+#include "memory/gpu/holds.hpp"
 #include "memory/leases.hpp"
 
 namespace yonder::memory::gpu {
@@ -15,7 +16,7 @@ namespace yonder::memory::gpu {
 class Pins {
  public:
   std::shared_ptr<void> pin(const Context& context, std::byte* data, std::uint64_t size) {
-    return ranges_.acquire({data, size}, [&] {
+    const std::shared_ptr<void> lease = ranges_.acquire({data, size}, [&] {
       if (context.enter()->pin(data, size) != data) {
         relocated_ = true;
       }
@@ -23,6 +24,9 @@ class Pins {
         context.clean_up([&](const Context::Scope& driver) { driver->unpin(data); });
       });
     });
+    // It waits here, outside the table's lock, because a held stream may need a new pin.
+    return {data,
+            [kept = lease](void*) mutable { Holds::instance().await([&] { kept.reset(); }); }};
   }
 
   /// Whether the devices see some pinned memory at an address other than the host's.

@@ -7,12 +7,12 @@
 
 namespace yonder::memory::gpu {
 
-class Streams::GpuStream final : public Stream {
+class Streams::OwnStream final : public Stream {
  public:
-  GpuStream(Streams& owner, Lane& lane)
+  OwnStream(Streams& owner, Lane& lane)
       : owner_(owner), context_(owner.context_), lane_(lane), passed_(lane.last_ticket) {}
 
-  ~GpuStream() override {
+  ~OwnStream() override {
     drain();
     if (!failure_ && origin_.is_this_process()) {
       const std::lock_guard lock(owner_.mutex_);
@@ -94,16 +94,28 @@ class Streams::GpuStream final : public Stream {
   std::exception_ptr failure_;
 };
 
+void Streams::add_lane() {
+  idle_.reserve(lanes_.size() + 1);  // So that giving a lane back cannot throw.
+  auto lane = std::make_unique<Lane>();
+  lane->stream = context_.enter()->create_stream();
+  lane->marks = make_marks(context_, lane->stream);
+  idle_.push_back(lanes_.emplace_back(std::move(lane)).get());
+}
+
+void Streams::warm_up(unsigned count) {
+  kernel_obstacle();
+  const std::lock_guard lock(mutex_);
+  while (lanes_.size() < count) {
+    add_lane();
+  }
+}
+
 std::unique_ptr<Stream> Streams::open() {
   const std::lock_guard lock(mutex_);
   if (idle_.empty()) {
-    idle_.reserve(lanes_.size() + 1);  // So that giving a lane back cannot throw.
-    auto lane = std::make_unique<Lane>();
-    lane->stream = context_.enter()->create_stream();
-    lane->marks = make_marks(context_, lane->stream);
-    idle_.push_back(lanes_.emplace_back(std::move(lane)).get());
+    add_lane();
   }
-  auto stream = std::make_unique<GpuStream>(*this, *idle_.back());
+  auto stream = std::make_unique<OwnStream>(*this, *idle_.back());
   idle_.pop_back();
   return stream;
 }

@@ -20,15 +20,19 @@ class Streams {
 
   std::unique_ptr<Stream> open();
   const std::string& kernel_obstacle();
+  /// Does now what would wait for a held stream: loads the kernel, and makes that many streams.
+  void warm_up(unsigned count);
 
  private:
-  class GpuStream;
+  class OwnStream;
 
   struct Lane {
     NativeStream stream = nullptr;
     std::unique_ptr<Marks> marks;
     Stream::Ticket last_ticket = 0;
   };
+
+  void add_lane();
 
   const Context& context_;
   const Pins& pins_;

@@ -31,11 +31,16 @@ class SimDevice final : public Device {
   }
 
   std::shared_ptr<const std::byte> map(const Share& share, std::uint64_t size) override {
-    const auto segment = mappings_.acquire(key_of(share.handle), [&] {
-      return adopt(std::make_unique<Segment>(arena_.open(share.handle)));
-    });
-    require_inside_share(share.offset, size, segment->faulting.size());
-    return {segment, segment->faulting.data() + share.offset};
+    return map(share, size, false);
+  }
+
+  std::shared_ptr<View> view(const Share& share, std::uint64_t size, bool writable) override {
+    return view_of(map(share, size, writable));
+  }
+
+  std::unique_ptr<Milestone> mark_stream(void* /*stream*/) override { refuse_streams(); }
+  std::unique_ptr<Hold> hold_stream(void* /*stream*/, const Hold::Terms& /*terms*/) override {
+    refuse_streams();
   }
 
   std::unique_ptr<Stream> open_stream() override { return engine_.open_stream(); }
@@ -61,6 +66,18 @@ class SimDevice final : public Device {
   }
 
  private:
+  [[noreturn]] static void refuse_streams() {
+    base::fail(ErrorCode::unsupported, "applications have no streams on the simulated GPU");
+  }
+
+  std::shared_ptr<const std::byte> map(const Share& share, std::uint64_t size, bool writable) {
+    const auto segment = mappings_.acquire({key_of(share.handle), writable}, [&] {
+      return adopt(std::make_unique<Segment>(arena_.open(share.handle, writable), writable));
+    });
+    require_inside_share(share.offset, size, segment->faulting.size());
+    return {segment, segment->faulting.data() + share.offset};
+  }
+
   std::shared_ptr<Segment> adopt(std::unique_ptr<Segment> segment) {
     return {&space_.add(std::move(segment)), [this](const Segment* freed) {
               if (origin_.is_this_process()) {
@@ -75,7 +92,7 @@ class SimDevice final : public Device {
   Arena arena_{"yonder-sim"};
   Space space_;
   Engine engine_{space_};
-  Leases<std::string, Segment> mappings_;
+  Leases<std::pair<std::string, bool>, Segment> mappings_;
   Leases<std::pair<std::byte*, std::uint64_t>, void> pins_;
   const std::string no_obstacle_;
 };

@@ -13,8 +13,10 @@ Segment::Segment(Arena& arena, std::uint64_t size)
       faulting(block->extent(), PROT_NONE),
       backing(block->extent(), PROT_READ | PROT_WRITE) {}
 
-Segment::Segment(const Extent& foreign)
-    : faulting(foreign, PROT_NONE), backing(foreign, PROT_READ) {}
+Segment::Segment(const Extent& foreign, bool may_write)
+    : writable(may_write),
+      faulting(foreign, PROT_NONE),
+      backing(foreign, PROT_READ | (may_write ? PROT_WRITE : 0)) {}
 
 Segment& Space::add(std::unique_ptr<Segment> segment) {
   const std::uintptr_t start = address_of(segment->faulting.data());
@@ -88,7 +90,7 @@ std::byte* Space::translate(const std::byte* data, std::uint64_t size, HostMemor
     }
     return const_cast<std::byte*>(data);
   }
-  if (writes && !segment->block) {
+  if (writes && !segment->writable) {
     base::fail(ErrorCode::access_denied, "another process's sim memory is mapped for reading only");
   }
   return segment->backing.data() + (data - segment->faulting.data());

@@ -15,11 +15,12 @@ namespace yonder::memory::sim {
 /// An allocation, or a mapping of another process's.
 struct Segment {
   Segment(Arena& arena, std::uint64_t size);
-  explicit Segment(const Extent& foreign);
+  Segment(const Extent& foreign, bool may_write);
 
-  std::optional<Block> block;  ///< Empty for a mapping, which is read-only.
-  Mapping faulting;            ///< The addresses that users get.
-  Mapping backing;             ///< The same pages, for the copy engine.
+  std::optional<Block> block;  ///< Empty for a mapping.
+  bool writable = true;
+  Mapping faulting;  ///< The addresses that users get.
+  Mapping backing;   ///< The same pages, for the copy engine.
 };
 
 /// What the simulated device can address: its segments, and pinned host memory.

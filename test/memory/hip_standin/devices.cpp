@@ -1,3 +1,4 @@
+#include <cstdio>
 #include <cstdlib>
 #include <utility>
 
@@ -49,6 +50,21 @@ const char* hipGetErrorName(hipError_t hip_error) {
 hipError_t hipGetDeviceCount(int* count) {
   *count = device_count();
   return standin::report(*count > 0 ? hipSuccess : hipErrorNoDevice);
+}
+
+hipError_t hipDeviceGetName(char* name, int len, hipDevice_t /*device*/) {
+  std::snprintf(name, len, "HIP stand-in");
+  return hipSuccess;
+}
+
+hipError_t hipDriverGetVersion(int* driverVersion) {
+  *driverVersion = HIP_VERSION;
+  return hipSuccess;
+}
+
+hipError_t hipDeviceGetAttribute(int* pi, hipDeviceAttribute_t attr, int /*deviceId*/) {
+  *pi = 0;
+  return standin::report(attr == hipDeviceAttributeIsLargeBar ? hipSuccess : hipErrorInvalidValue);
 }
 
 hipError_t hipGetDevice(int* deviceId) {

@@ -190,7 +190,7 @@ hipError_t hipIpcOpenMemHandle(void** devPtr, hipIpcMemHandle_t handle, unsigned
   }
   return attempt(hipErrorInvalidHandle, [&] {
     const yonder::base::ByteView bytes(packed.bytes.data(), packed.size);
-    *devPtr = add(std::make_unique<Segment>(instance.get().arena.open(bytes)));
+    *devPtr = add(std::make_unique<Segment>(instance.get().arena.open(bytes, true), true));
   });
 }
 

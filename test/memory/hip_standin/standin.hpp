@@ -5,8 +5,8 @@
 
 #include <condition_variable>
 #include <cstdint>
-#include <deque>
 #include <functional>
+#include <map>
 #include <mutex>
 
 #include "memory/sim/space.hpp"
@@ -25,29 +25,39 @@ int current_device();
 /// Keeps a failure for hipGetLastError, as every call of the real runtime does.
 hipError_t report(hipError_t result);
 
-/// Runs every stream's work later, in one order.
+/// Runs every stream's work later, in one order, except that a stream can wait.
 class Queue {
  public:
   static Queue& instance();
 
   /// Returns its place in the order. Work that throws has faulted, which ruins the device for good.
-  std::uint64_t push(std::function<void()> work);
+  /// Neither it nor later work of its stream runs until `is_ready`, if given, says so.
+  std::uint64_t push(hipStream_t stream, std::function<void()> work,
+                     std::function<bool()> is_ready);
   hipError_t query(std::uint64_t place);
   hipError_t wait(std::uint64_t place);
   void finish();
 
  private:
+  struct Item {
+    hipStream_t stream;
+    std::function<void()> work;
+    std::function<bool()> is_ready;
+  };
+  using Items = std::map<std::uint64_t, Item>;
+
+  Items::iterator next_to_run();
   [[noreturn]] void serve();
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::function<void()>> waiting_;
+  Items unfinished_;
   std::uint64_t pushed_ = 0;
-  std::uint64_t finished_ = 0;
   bool faulted_ = false;
 };
 
 /// Pushes the work. The back end never has a reason to use the default stream for it.
-hipError_t enqueue(hipStream_t stream, std::function<void()> work);
+hipError_t enqueue(hipStream_t stream, std::function<void()> work,
+                   std::function<bool()> is_ready = {});
 
 }  // namespace standin

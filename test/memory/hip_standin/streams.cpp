@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <cstring>
+#include <set>
 #include <thread>
 
 #include "base/signals.hpp"
@@ -24,14 +26,15 @@ yonder::memory::PerProcess<Queue> queue;
 
 Queue& Queue::instance() { return queue.get(); }
 
-std::uint64_t Queue::push(std::function<void()> work) {
+std::uint64_t Queue::push(hipStream_t stream, std::function<void()> work,
+                          std::function<bool()> is_ready) {
   const std::lock_guard lock(mutex_);
   if (pushed_ == 0) {
     yonder::base::start_thread("hip-standin", [this] { serve(); }).detach();
   }
-  waiting_.push_back(std::move(work));
+  unfinished_.emplace(++pushed_, Item{stream, std::move(work), std::move(is_ready)});
   changed_.notify_all();
-  return ++pushed_;
+  return pushed_;
 }
 
 hipError_t Queue::query(std::uint64_t place) {
@@ -40,45 +43,61 @@ hipError_t Queue::query(std::uint64_t place) {
   if (faulted_) {
     return report(hipErrorIllegalAddress);
   }
-  return report(finished_ >= place ? hipSuccess : hipErrorNotReady);
+  return report(unfinished_.contains(place) ? hipErrorNotReady : hipSuccess);
 }
 
 hipError_t Queue::wait(std::uint64_t place) {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return finished_ >= place; });
+  changed_.wait(lock, [&] { return !unfinished_.contains(place); });
   return report(faulted_ ? hipErrorIllegalAddress : hipSuccess);
 }
 
 void Queue::finish() {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this, last = pushed_] { return finished_ >= last; });
+  changed_.wait(lock, [this, last = pushed_] {
+    return unfinished_.empty() || unfinished_.begin()->first > last;
+  });
+}
+
+Queue::Items::iterator Queue::next_to_run() {
+  std::set<hipStream_t> waiting;
+  return std::find_if(unfinished_.begin(), unfinished_.end(), [&](const auto& entry) {
+    const Item& item = entry.second;
+    if (item.is_ready && !item.is_ready()) {
+      waiting.insert(item.stream);
+    }
+    return !waiting.contains(item.stream);
+  });
 }
 
 void Queue::serve() {
   std::unique_lock lock(mutex_);
   while (true) {
-    changed_.wait(lock, [&] { return !waiting_.empty(); });
-    const std::function<void()> work = std::move(waiting_.front());
-    waiting_.pop_front();
+    changed_.wait(lock, [&] { return !unfinished_.empty(); });
+    const auto next = next_to_run();
+    if (next == unfinished_.end()) {
+      changed_.wait_for(lock, std::chrono::microseconds(200));
+      continue;
+    }
     lock.unlock();
     bool faulted = false;
     try {
-      work();
+      next->second.work();
     } catch (const yonder::Error&) {
       faulted = true;
     }
     lock.lock();
     faulted_ |= faulted;
-    ++finished_;
+    unfinished_.erase(next);
     changed_.notify_all();
   }
 }
 
-hipError_t enqueue(hipStream_t stream, std::function<void()> work) {
+hipError_t enqueue(hipStream_t stream, std::function<void()> work, std::function<bool()> is_ready) {
   if (stream == nullptr || stream->device != current_device()) {
     return report(hipErrorInvalidHandle);
   }
-  stream->last_place = Queue::instance().push(std::move(work));
+  stream->last_place = Queue::instance().push(stream, std::move(work), std::move(is_ready));
   return hipSuccess;
 }
 
@@ -119,6 +138,37 @@ hipError_t hipMemcpyAsync(void* dst, const void* src, size_t sizeBytes, hipMemcp
   } catch (const yonder::Error&) {
     return report(hipErrorInvalidValue);
   }
+}
+
+hipError_t hipStreamIsCapturing(hipStream_t /*stream*/, hipStreamCaptureStatus* pCaptureStatus) {
+  *pCaptureStatus = hipStreamCaptureStatusNone;
+  return hipSuccess;
+}
+
+hipError_t hipExtMallocWithFlags(void** ptr, size_t sizeBytes, unsigned int flags) {
+  if (flags != hipMallocSignalMemory || sizeBytes != sizeof(std::uint64_t)) {
+    return report(hipErrorInvalidValue);
+  }
+  *ptr = new std::uint64_t;
+  return hipSuccess;
+}
+
+hipError_t hipStreamWaitValue64(hipStream_t stream, void* ptr, uint64_t value, unsigned int flags,
+                                uint64_t mask) {
+  if (flags != hipStreamWaitValueGte) {
+    return report(hipErrorInvalidValue);
+  }
+  return standin::enqueue(
+      stream, [] {},
+      [=] {
+        return (__atomic_load_n(static_cast<std::uint64_t*>(ptr), __ATOMIC_ACQUIRE) & mask) >=
+               value;
+      });
+}
+
+hipError_t hipEventDestroy(hipEvent_t event) {
+  delete event;
+  return hipSuccess;
 }
 
 hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned /*flags*/) {

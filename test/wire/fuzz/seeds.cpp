@@ -33,10 +33,14 @@ std::vector<std::vector<Frame>> requests() {
       {list(1), list(2, "shared"), open(3, {{5, "shared"}, {6, "absent"}}), detach(5)},
       {{Message::ping}, {Message::doorbell}, {Message::want_lanes}, revoke(1)},
       {fetch(0, {{read_only, pieces}, {shared, pieces}}), release(0), settle(0, shared)},
+      {apply(1, shared, {peer::Atomic::Kind::add, 8, 1}), apply(2, read_only, {}),
+       apply(3, shared, {peer::Atomic::Kind::compare_exchange, Guarded::size - 8, 1, 2})},
+      {notify("one"), notify("two", true), {Message::room}},
       {pull(0, {{shared, pieces}}), goodbye(ErrorCode::disconnected)},
-      {reserve(0), reserve(1), reserve(2), fetch(3, {{device, pieces}}), release(0), release(1)}};
+      {reserve(0, shared), reserve(1, shared), reserve(2, shared), fetch(3, {{device, pieces}}),
+       release(0), release(1)}};
   for (const Handle handle : {write_only, shared, device}) {
-    scripts.push_back({reserve(1), commit(1, {{handle, pieces}}), detach(handle)});
+    scripts.push_back({reserve(1, shared), commit(1, {{handle, pieces}}), detach(handle)});
   }
   return scripts;
 }
@@ -44,6 +48,7 @@ std::vector<std::vector<Frame>> requests() {
 std::vector<std::vector<Frame>> answers() {
   const Frame pause{Message::pong};
   return {{genuine_lease(0), genuine_lease(1), genuine_lease(2), pause, pause, pause, done(1)},
+          {notified(false), {Message::room}, notified(true), applied(pending_list, 1)},
           {lease(0, {.key = 1}), pause, pause},
           {failed(0, ErrorCode::region_closed), failed(1, ErrorCode::fallback_refused), revoke(1)},
           {listed(pending_list, descriptors()), not_opened(pending_open, pending_handle)},

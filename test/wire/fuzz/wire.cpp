@@ -61,7 +61,8 @@ void answer(Rig& rig, Mock& mock, ByteView script) {
   // Steps 0 to 3, at both ends of the buffers.
   const std::array transfers{remotes[0].read(0, host.subspan(0, 64)),
                              remotes[0].write(0, host.subspan(64, 64)), peer.read(scattered),
-                             remotes[1].read(0, host.subspan(host.size() - 64, 64))};
+                             remotes[1].read(0, host.subspan(host.size() - 64, 64)),
+                             peer.notify("note")};
   play(rig, mock, script);
   await(listing);
   await(opening);
@@ -91,6 +92,8 @@ void be_dialer(Rig& rig, Entry entry, ByteView input) {
     mock.join();
     Stage::open_regions(mock);
     play(rig, mock, input);
+    while (rig.context.receive({})) {
+    }
     insist(rig.intact(), "a peer changes only the regions that it may write");
   } else {
     mock.join();

@@ -15,7 +15,7 @@ struct Joined : Scene {
   }
 
   void lease_slot(std::uint32_t step) {
-    mock.line.send(reserve(step));
+    mock.line.send(reserve(step, shared));
     mock.line.expect(Message::lease);
   }
 
@@ -74,12 +74,15 @@ TEST_CASE_METHOD(Joined, "A bad list of pieces fails its step alone, and moves n
                      "write");
     check_step_fails(settle(0, read_only), ErrorCode::access_denied, "write");
   }
+  SECTION("into a slot for a read-only region") {
+    check_step_fails(reserve(0, read_only), ErrorCode::access_denied, "write");
+  }
   SECTION("with an unknown handle") {
     check_both_ways_fail({{99, {{0, 8}}}}, ErrorCode::region_closed, "closed");
   }
   SECTION("with a handle that it gave back") {
-    mock.line.send(detach(shared));
-    check_both_ways_fail({{shared, {{0, 8}}}}, ErrorCode::region_closed, "closed");
+    mock.line.send(detach(device));
+    check_both_ways_fail({{device, {{0, 8}}}}, ErrorCode::region_closed, "closed");
   }
   SECTION("with more pieces than a slot has room for") {
     check_both_ways_fail({{shared, {5000, {0, 1}}}}, incompatible, "too many pieces");
@@ -114,14 +117,21 @@ TEST_CASE_METHOD(Joined, "A peer that breaks the protocol is told why, and dropp
   SECTION("a second ready") { check_dropped(mock.own_ready(), "out of turn"); }
   SECTION("an answer to no call") { check_dropped(listed(7, {}), "not asked"); }
   SECTION("an answer to no step") { check_dropped(done(0), "unknown step"); }
+  SECTION("an answer to no notification") { check_dropped(notified(true), "not sent"); }
+  SECTION("an oversized notification") {
+    check_dropped(notify(std::string(peer::limit::notification_bytes + 1, 'n')), "over a limit");
+  }
+  SECTION("an unknown atomic") {
+    check_dropped(apply(1, shared, {static_cast<peer::Atomic::Kind>(3)}), "unknown atomic");
+  }
   SECTION("a commit without a lease") {
     check_dropped(commit(0, {{shared, {{0, 8}}}}), "another state");
   }
   SECTION("a step that is in use") {
     lease_slot(0);
-    check_dropped(reserve(0), "another state");
+    check_dropped(reserve(0, shared), "another state");
   }
-  SECTION("too many steps") { check_dropped(reserve(transfer::max_steps), "over a limit"); }
+  SECTION("too many steps") { check_dropped(reserve(transfer::max_steps, shared), "over a limit"); }
   SECTION("an oversized step") {
     check_dropped(fetch(0, {{shared, {50'000, {0, 1}}}}), "over a limit");
   }
@@ -141,9 +151,23 @@ TEST_CASE_METHOD(Joined, "A peer that breaks the protocol is told why, and dropp
   check_unharmed();
 }
 
+TEST_CASE_METHOD(Joined, "A peer that ignores a full inbox gets no more into it") {
+  const std::uint32_t limit = options().notification_limit;
+  for (std::uint32_t sent = 0; sent < limit + 100; ++sent) {
+    mock.line.send(notify("note", true));
+  }
+  REQUIRE(mock.catch_up());
+  std::uint32_t received = 0;
+  while (context.receive({})) {
+    ++received;
+  }
+  CHECK(received == limit);
+  check_unharmed();
+}
+
 TEST_CASE_METHOD(Joined, "A peer that keeps every slot that it gets leaves some for the others") {
   for (std::uint32_t step = 0; step < transfer::max_steps; ++step) {
-    mock.line.send(reserve(step));
+    mock.line.send(reserve(step, shared));
   }
   REQUIRE(mock.catch_up());
   check_unharmed();

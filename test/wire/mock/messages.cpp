@@ -122,11 +122,24 @@ Frame revoke(std::uint64_t handle) { return frame_of(Message::revoke, handle); }
 
 Frame detach(std::uint64_t handle) { return frame_of(Message::detach, handle); }
 
+Frame apply(std::uint64_t call, std::uint64_t handle, const peer::Atomic& atomic) {
+  Frame frame = frame_of(Message::apply, call, handle);
+  base::Writer out = frame.writer();
+  atomic.put(out);
+  return frame;
+}
+
+Frame applied(std::uint64_t call, std::uint64_t old_value) {
+  return frame_of(Message::applied, call, std::uint8_t{1}, old_value);
+}
+
 Frame fetch(std::uint32_t step, const std::vector<Run>& runs, bool relayed) {
   return with_pieces(frame_of(Message::fetch, step, std::uint8_t{relayed}), runs);
 }
 
-Frame reserve(std::uint32_t step) { return frame_of(Message::reserve, step); }
+Frame reserve(std::uint32_t step, std::uint64_t handle) {
+  return frame_of(Message::reserve, step, handle);
+}
 
 Frame release(std::uint32_t step) { return frame_of(Message::release, step); }
 
@@ -152,7 +165,7 @@ Frame pull(std::uint32_t step, const std::vector<Run>& runs) {
 
 Frame lease(std::uint32_t step, const RemoteKey& key) {
   Frame frame = frame_of(Message::lease, step);
-  base::Writer out = frame.writer().text("");
+  base::Writer out = frame.writer().text("").flag(false);
   fabric::put_key(out, key);
   return frame;
 }
@@ -166,5 +179,13 @@ Frame done(std::uint32_t step) {
 Frame failed(std::uint32_t step, ErrorCode code) {
   return with_error(frame_of(Message::failed, step), code);
 }
+
+Frame notify(std::string_view message, bool resumes) {
+  Frame frame = frame_of(Message::notify, std::uint8_t{resumes});
+  frame.writer().text(message);
+  return frame;
+}
+
+Frame notified(bool accepted) { return frame_of(Message::notified, std::uint8_t{accepted}); }
 
 }  // namespace yonder::mock

@@ -6,6 +6,7 @@
 #include "base/random.hpp"
 #include "fabric/providers.hpp"
 #include "mock/line.hpp"
+#include "peer/atomic.hpp"
 
 // Well-formed messages, whose values need not make sense.
 namespace yonder::mock {
@@ -57,9 +58,11 @@ Frame opened(std::uint64_t call, const std::vector<Grant>& regions);
 Frame not_opened(std::uint64_t call, std::uint64_t handle);
 Frame revoke(std::uint64_t handle);
 Frame detach(std::uint64_t handle);
+Frame apply(std::uint64_t call, std::uint64_t handle, const peer::Atomic& atomic);
+Frame applied(std::uint64_t call, std::uint64_t old_value);
 
 Frame fetch(std::uint32_t step, const std::vector<Run>& runs, bool relayed = false);
-Frame reserve(std::uint32_t step);
+Frame reserve(std::uint32_t step, std::uint64_t handle);
 Frame release(std::uint32_t step);
 Frame commit(std::uint32_t step, const std::vector<Run>& runs);
 Frame settle(std::uint32_t step, std::uint64_t handle);
@@ -68,5 +71,7 @@ Frame pull(std::uint32_t step, const std::vector<Run>& runs);
 Frame lease(std::uint32_t step, const RemoteKey& key);
 Frame done(std::uint32_t step);
 Frame failed(std::uint32_t step, ErrorCode code);
+Frame notify(std::string_view message, bool resumes = false);
+Frame notified(bool accepted);
 
 }  // namespace yonder::mock

@@ -1,0 +1,269 @@
+#include "doctor/verdicts.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "cli/quantity.hpp"
+#include "fabric/providers.hpp"
+
+namespace yonder::doctor {
+namespace {
+
+using base::concat;
+using memory::GpuFacts;
+
+/// Registered regions count against the limit, and so do the 256 MiB of staging slots.
+constexpr std::uint64_t ample_memlock = std::uint64_t{1} << 30;
+constexpr const char* instead =
+    "Yonder stages GPU memory through pinned host memory between hosts, and uses GPU IPC within "
+    "one";
+
+const char* yes_or_no(bool value) { return value ? "yes" : "no"; }
+bool is_cuda(const GpuFacts& gpu) { return gpu.memory.kind == Memory::Kind::cuda; }
+bool is_active(const Port& port) { return port.state == "active"; }
+
+class Judge {
+ public:
+  explicit Judge(const Facts& facts) : facts_(facts) {
+    for (const memory::VendorFacts& vendor : facts.vendors) {
+      gpus_.insert(gpus_.end(), vendor.gpus.begin(), vendor.gpus.end());
+    }
+  }
+
+  std::vector<Verdict> run() {
+    judge_libfabric();
+    judge_providers();
+    judge_ports();
+    judge_memlock();
+    judge_kernel();
+    judge_gpus();
+    for (const Trial& trial : facts_.trials) {
+      judge_trial(trial);
+    }
+    judge_gpudirect();
+    return std::move(verdicts_);
+  }
+
+ private:
+  void add(Verdict verdict) { verdicts_.push_back(std::move(verdict)); }
+
+  /// For a verdict that rules GPUDirect out.
+  void add_obstacle(const std::string& in_short, Verdict verdict) {
+    obstacles_.push_back(in_short);
+    add(std::move(verdict));
+  }
+
+  [[nodiscard]] bool has_nic() const {
+    const auto& providers = facts_.fabric.providers;
+    return !facts_.rdma.ports.empty() ||
+           std::any_of(providers.begin(), providers.end(),
+                       [](const auto& provider) { return fabric::runs_on_nic(provider.name); });
+  }
+
+  void judge_libfabric() {
+    const fabric::FabricFacts& library = facts_.fabric;
+    if (!library.absence.empty()) {
+      return add_obstacle(
+          "libfabric cannot be used",
+          {"libfabric", "", Grade::problem, library.absence, "install libfabric 1.17 or later"});
+    }
+    const std::string finding =
+        concat("built with CUDA: ", yes_or_no(library.built_with_cuda),
+               ", with ROCm: ", yes_or_no(library.built_with_rocm), " (", library.file, ")");
+    const auto unserved = std::find_if(gpus_.begin(), gpus_.end(), [&](const GpuFacts& gpu) {
+      return !(is_cuda(gpu) ? library.built_with_cuda : library.built_with_rocm);
+    });
+    if (unserved == gpus_.end()) {
+      return add({"libfabric", library.version, Grade::ok, finding});
+    }
+    add_obstacle(concat("libfabric was built without ", is_cuda(*unserved) ? "CUDA" : "ROCm"),
+                 {"libfabric", library.version, Grade::note, finding,
+                  concat("distributions leave GPU support out; build libfabric with ",
+                         is_cuda(*unserved) ? "--with-cuda" : "--with-rocr",
+                         " and put it in LD_LIBRARY_PATH")});
+  }
+
+  void judge_providers() {
+    const fabric::FabricFacts& library = facts_.fabric;
+    if (library.providers.empty() && library.absence.empty()) {
+      add_obstacle("there is no provider",
+                   {"provider", "", Grade::problem, "none has remote memory access",
+                    library.restriction.empty() ? "install a libfabric with tcp or verbs"
+                                                : "unset or correct " + library.restriction});
+    }
+    for (const fabric::ProviderFacts& provider : library.providers) {
+      std::vector<std::string> demands;
+      demands.reserve(provider.modes.size());
+      for (const fabric::Mode& mode : provider.modes) {
+        demands.push_back(concat(mode.meaning, " (", mode.name, ")"));
+      }
+      const bool known = fabric::is_known(provider.name);
+      add({"provider", provider.name, known ? Grade::ok : Grade::note,
+           concat(known ? "" : "untested with Yonder; ",
+                  provider.offers_gpu_memory ? "offers GPU memory; " : "host memory only; ",
+                  demands.empty() ? "no mr_mode bits" : base::join(demands, "; "))});
+    }
+  }
+
+  void judge_ports() {
+    const RdmaFacts& rdma = facts_.rdma;
+    if (!rdma.trouble.empty()) {
+      add({"rdma", "", Grade::note, rdma.trouble,
+           "'ibv_devinfo' shows more; in a container, pass /dev/infiniband in"});
+    }
+    if (!has_nic()) {
+      return add_obstacle(
+          "there is no RDMA device",
+          {"rdma", "", Grade::note, "no device found, so bytes between hosts go over tcp",
+           "if there is a NIC, load its driver and install rdma-core"});
+    }
+    for (const Port& port : rdma.ports) {
+      Verdict verdict{"rdma", concat(port.device, " port ", port.number), Grade::ok,
+                      concat(port.link, ", ", port.state)};
+      if (!is_active(port)) {
+        verdict.grade = Grade::problem;
+        verdict.remedy = port.link == "Ethernet"
+                             ? "check the cable, and bring its interface up with 'ip link set'"
+                         : port.state == "down" ? "check the cable and the switch port"
+                                                : "start a subnet manager, such as opensm";
+      }
+      add(std::move(verdict));
+    }
+    if (!rdma.ports.empty() && std::none_of(rdma.ports.begin(), rdma.ports.end(), is_active)) {
+      obstacles_.emplace_back("no RDMA port is active");
+    }
+  }
+
+  void judge_memlock() {
+    const std::optional<std::uint64_t> limit = facts_.memlock_bytes;
+    const std::string size = limit ? cli::format_size(*limit) : "unlimited";
+    if (limit.value_or(ample_memlock) >= ample_memlock) {
+      return add({"memlock", "", Grade::ok, size});
+    }
+    add({"memlock", "", has_nic() ? Grade::problem : Grade::note,
+         size + (has_nic() ? ": registering more host memory than that will fail"
+                           : ": too low for an RDMA NIC, though tcp and the local path need none"),
+         "'ulimit -l unlimited', LimitMEMLOCK=infinity for systemd, or --ulimit memlock=-1 for "
+         "Docker"});
+  }
+
+  void judge_kernel() {
+    const bool dmabuf =
+        facts_.kernel_has_dmabuf &&
+        std::all_of(gpus_.begin(), gpus_.end(), [](const GpuFacts& gpu) { return gpu.dmabuf; });
+    const std::string& loaded = facts_.peer_memory_module;
+    const std::string finding = concat("dma-buf for RDMA: ", yes_or_no(facts_.kernel_has_dmabuf),
+                                       ", peer-memory module: ", loaded.empty() ? "none" : loaded);
+    if (dmabuf || !loaded.empty() || gpus_.empty()) {
+      return add({"kernel", facts_.kernel, Grade::ok, finding});
+    }
+    add_obstacle("there is neither dma-buf nor a peer-memory module",
+                 {"kernel", facts_.kernel, Grade::note, finding,
+                  "'modprobe nvidia-peermem', or use Linux 5.12 or later with a GPU driver that "
+                  "exports dma-bufs (NVIDIA: the open kernel modules)"});
+  }
+
+  void judge_gpus() {
+    if (gpus_.empty()) {
+      std::vector<std::string> causes;
+      causes.reserve(facts_.vendors.size());
+      for (const memory::VendorFacts& vendor : facts_.vendors) {
+        causes.push_back(concat(vendor.name, ": ", vendor.absence));
+      }
+      add_obstacle("there is no GPU",
+                   {"gpu", "", Grade::note, "none found. " + base::join(causes, ". "),
+                    "install the GPU's driver; without a GPU, sim memory runs the same programs"});
+    }
+    for (const GpuFacts& gpu : gpus_) {
+      judge_gpu(gpu);
+    }
+  }
+
+  void judge_gpu(const GpuFacts& gpu) {
+    const std::string name = yonder::to_string(gpu.memory);
+    Verdict verdict{
+        "gpu", name, Grade::ok,
+        concat(gpu.name, ", ", gpu.driver,
+               ", unified addressing: ", yes_or_no(gpu.unified_addressing),
+               ", GPUDirect: ", yes_or_no(gpu.gpudirect), ", dma-buf: ", yes_or_no(gpu.dmabuf))};
+    if (!gpu.unified_addressing) {
+      verdict.grade = Grade::problem;
+      verdict.remedy = "Yonder needs unified addressing; use a 64-bit process and a current driver";
+    } else if (!gpu.gpudirect) {
+      verdict.grade = Grade::note;
+      verdict.remedy = concat(
+          is_cuda(gpu) ? "consumer (GeForce) cards lack GPUDirect RDMA, and asking them for P2P "
+                         "tokens gives CUDA_ERROR_INVALID_DEVICE; no setting changes that. "
+                       : "a NIC cannot reach all of its memory; turn on Resizable BAR and Above 4G "
+                         "Decoding in the firmware. ",
+          instead);
+    }
+    if (verdict.grade == Grade::ok) {
+      return add(std::move(verdict));
+    }
+    add_obstacle(name + " has no GPUDirect", std::move(verdict));
+  }
+
+  [[nodiscard]] std::string remedy_for_detour(const Trial& trial) const {
+    if (trial.provider == "local") {
+      return "run both processes as one user, in one PID and IPC namespace, with access to the "
+             "same GPU";
+    }
+    if (trial.memory == Memory::host()) {
+      return "raise the memlock limit";
+    }
+    if (trial.memory == Memory::sim() || trial.provider.starts_with("tcp") ||
+        trial.provider == "sockets") {
+      return "";
+    }
+    return obstacles_.empty() ? "FI_LOG_LEVEL=warn shows why the provider refuses"
+                              : "see the gpudirect line";
+  }
+
+  void judge_trial(const Trial& trial) {
+    const std::string subject = concat(trial.provider, ", ", cli::format_memory(trial.memory));
+    if (!trial.path) {
+      return add({"read", subject, Grade::problem, trial.failure,
+                  "FI_LOG_LEVEL=warn and YONDER_LOG=debug show more"});
+    }
+    const Path& path = *trial.path;
+    if (path.reason.empty()) {
+      return add({"read", subject, Grade::ok, yonder::to_string(path)});
+    }
+    const std::string remedy = remedy_for_detour(trial);
+    add({"read", subject, Grade::note, yonder::to_string(path),
+         remedy.empty() ? "none: this is the provider's best path for that memory" : remedy});
+  }
+
+  void judge_gpudirect() {
+    for (const Trial& trial : facts_.trials) {
+      const bool on_gpu =
+          trial.memory.kind == Memory::Kind::cuda || trial.memory.kind == Memory::Kind::hip;
+      if (on_gpu && fabric::runs_on_nic(trial.provider) && trial.path &&
+          trial.path->route == Route::direct) {
+        return add({"gpudirect", "", Grade::ok,
+                    concat("works: ", trial.provider, " read ", yonder::to_string(trial.memory),
+                           " directly")});
+      }
+    }
+    add({"gpudirect", "", Grade::note,
+         "does not work here: " + (obstacles_.empty() ? "no RDMA provider read GPU memory directly"
+                                                      : base::join(obstacles_, "; ")),
+         concat("see the lines above. Meanwhile ", instead)});
+  }
+
+  const Facts& facts_;
+  std::vector<GpuFacts> gpus_;
+  std::vector<Verdict> verdicts_;
+  std::vector<std::string> obstacles_;
+};
+
+}  // namespace
+
+std::string_view to_string(Grade grade) {
+  return grade == Grade::ok ? "ok" : grade == Grade::note ? "note" : "problem";
+}
+
+std::vector<Verdict> judge(const Facts& facts) { return Judge(facts).run(); }
+
+}  // namespace yonder::doctor

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "doctor/facts.hpp"
+
+namespace yonder::doctor {
+
+enum class Grade : std::uint8_t {
+  ok,
+  note,     ///< Things work, though more slowly or on less than they could.
+  problem,  ///< Something fails or will fail.
+};
+
+std::string_view to_string(Grade grade);
+
+struct Verdict {
+  std::string topic;  ///< libfabric, provider, rdma, memlock, kernel, gpu, read or gpudirect.
+  std::string subject;
+  Grade grade;
+  std::string finding;
+  std::string remedy{};
+};
+
+/// The last one says whether GPUDirect works, or else all that it lacks.
+std::vector<Verdict> judge(const Facts& facts);
+
+}  // namespace yonder::doctor

@@ -1,0 +1,44 @@
+#include "api/internal.hpp"
+#include "peer/node.hpp"
+#include "peer/session.hpp"
+#include "yonder/region.hpp"
+
+namespace yonder {
+namespace {
+
+struct Mapped {
+  std::shared_ptr<peer::Remote> remote;  ///< Keeps the region open, so that its closing is seen.
+  std::shared_ptr<memory::View> view;
+  std::string reason;
+};
+
+}  // namespace
+
+Mapping RemoteRegion::map(std::optional<Memory> gpu) const {
+  auto mapped = std::make_shared<Mapped>();
+  mapped->remote = Internal::share<peer::Remote>(*this);
+  mapped->remote->session().node().require_own_process();
+  try {
+    mapped->view = mapped->remote->view(gpu.value_or(descriptor().memory));
+  } catch (const Error& failure) {
+    if (failure.code() != ErrorCode::unsupported) {
+      throw;
+    }
+    mapped->remote.reset();
+    mapped->reason = failure.what();
+  }
+  return Internal::make<Mapping>(std::move(mapped));
+}
+
+std::byte* Mapping::data() const noexcept {
+  const auto* mapped = Internal::peek<Mapped>(*this);
+  return mapped != nullptr && mapped->view ? mapped->view->data() : nullptr;
+}
+
+std::uint64_t Mapping::size() const noexcept {
+  return data() != nullptr ? Internal::peek<Mapped>(*this)->remote->descriptor.size : 0;
+}
+
+const std::string& Mapping::reason() const { return Internal::get<Mapped>(*this).reason; }
+
+}  // namespace yonder

@@ -1,0 +1,64 @@
+#include "fabric/survey.hpp"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <fstream>
+#include <sstream>
+
+#include "fabric/library.hpp"
+#include "fabric/providers.hpp"
+
+namespace yonder::fabric {
+namespace {
+
+// No call tells how libfabric was built: without a GPU, it answers as if it knew none. But a build
+// that drives a runtime has the names of that runtime's functions in its file.
+void examine_file(FabricFacts& facts) {
+  Dl_info place{};
+  if (dladdr(reinterpret_cast<void*>(library().getinfo), &place) == 0) {
+    return;
+  }
+  facts.file = place.dli_fname;
+  std::ostringstream contents;
+  contents << std::ifstream(facts.file, std::ios::binary).rdbuf();
+  const std::string bytes = contents.str();
+  facts.built_with_cuda = bytes.find("cuPointerGetAttribute") != std::string::npos;
+  facts.built_with_rocm = bytes.find("hsa_amd_pointer_info") != std::string::npos;
+}
+
+void add(std::vector<ProviderFacts>& all, const Provider& provider) {
+  auto facts = std::find_if(all.begin(), all.end(),
+                            [&](const auto& known) { return known.name == provider.offer.name; });
+  if (facts == all.end()) {
+    const fi_info& info = provider.device_info ? *provider.device_info : *provider.info;
+    facts =
+        all.insert(all.end(), ProviderFacts{.name = provider.offer.name,
+                                            .connected = provider.offer.connected,
+                                            .offers_gpu_memory = provider.device_info != nullptr,
+                                            .modes = Registrar::demanded_modes(info)});
+  }
+  if (std::find(facts->nics.begin(), facts->nics.end(), provider.nic) == facts->nics.end()) {
+    facts->nics.push_back(provider.nic);
+  }
+}
+
+}  // namespace
+
+FabricFacts survey_fabric() {
+  FabricFacts facts;
+  try {
+    facts.version = version_text(library().version);
+    examine_file(facts);
+    Providers providers("");
+    facts.restriction = providers.restriction();
+    for (const Provider& provider : providers.all()) {
+      add(facts.providers, provider);
+    }
+  } catch (const Error& failure) {
+    facts.absence = failure.what();
+  }
+  return facts;
+}
+
+}  // namespace yonder::fabric

@@ -1,0 +1,15 @@
+if not is_variable('verdicts_dep')
+  subdir_done()
+endif
+
+test(
+  'doctor verdicts',
+  executable(
+    'verdicts_test',
+    files('verdicts_test.cpp') + catch2_main_sources,
+    include_directories: '..',
+    dependencies: [verdicts_dep, catch2_dep, strict_catch2_main],
+    override_options: ['optimization=0'],
+  ),
+  suite: 'doctor',
+)

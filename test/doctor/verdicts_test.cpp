@@ -1,0 +1,112 @@
+#include "doctor/verdicts.hpp"
+
+#include <algorithm>
+
+#include "support/catch.hpp"
+
+// Each case spoils one thing on a machine where GPUDirect works.
+namespace yonder::doctor {
+namespace {
+
+struct Machine {
+  [[nodiscard]] Verdict verdict_on(const std::string& topic) const {
+    const std::vector<Verdict> verdicts = judge(facts);
+    const auto found = std::ranges::find(verdicts, topic, &Verdict::topic);
+    REQUIRE(found != verdicts.end());
+    return *found;
+  }
+
+  void check(const std::string& topic, Grade grade, const std::string& finding,
+             const std::string& remedy) const {
+    const Verdict verdict = verdict_on(topic);
+    CAPTURE(topic, verdict.finding, verdict.remedy);
+    CHECK(verdict.grade == grade);
+    CHECK(verdict.finding.find(finding) != std::string::npos);
+    CHECK(verdict.remedy.find(remedy) != std::string::npos);
+  }
+
+  void check_only_obstacle(const std::string& obstacle) {
+    facts.trials.front().path = Path{.route = Route::staged, .reason = "no FI_HMEM"};
+    CHECK(verdict_on("gpudirect").finding == "does not work here: " + obstacle);
+    check("read", Grade::note, "no FI_HMEM", "gpudirect");
+  }
+
+  memory::GpuFacts& gpu() { return facts.vendors.front().gpus.front(); }
+
+  Facts facts{.fabric = {.version = "2.6",
+                         .built_with_cuda = true,
+                         .providers = {{.name = "verbs", .offers_gpu_memory = true}}},
+              .rdma = {.ports = {{"mlx5_0", 1, "active", "InfiniBand"}}},
+              .kernel = "6.8.0",
+              .kernel_has_dmabuf = true,
+              .vendors = {{Memory::Kind::cuda,
+                           "CUDA",
+                           {{Memory::cuda(), "H100", "CUDA 13.0", true, true, true}}}},
+              .trials = {{"verbs", Memory::cuda(), Path{.provider = "verbs"}}}};
+};
+
+TEST_CASE_METHOD(Machine, "A sound machine has nothing to remedy") {
+  for (const Verdict& verdict : judge(facts)) {
+    CAPTURE(verdict.topic, verdict.finding);
+    CHECK(verdict.grade == Grade::ok);
+    CHECK(verdict.remedy.empty());
+  }
+  check("gpudirect", Grade::ok, "verbs read cuda:0 directly", "");
+}
+
+TEST_CASE_METHOD(Machine, "No GPU") {
+  facts.vendors = {{Memory::Kind::cuda, "CUDA", {}, "cannot load libcuda.so.1"}};
+  check("gpu", Grade::note, "CUDA: cannot load libcuda.so.1", "sim");
+  check_only_obstacle("there is no GPU");
+}
+
+TEST_CASE_METHOD(Machine, "A consumer card") {
+  gpu().gpudirect = false;
+  check("gpu", Grade::note, "GPUDirect: no", "CUDA_ERROR_INVALID_DEVICE");
+  check("gpu", Grade::note, "GPUDirect: no", "stages GPU memory");
+  check_only_obstacle("cuda:0 has no GPUDirect");
+}
+
+TEST_CASE_METHOD(Machine, "A libfabric without CUDA") {
+  facts.fabric.built_with_cuda = false;
+  facts.fabric.built_with_rocm = true;
+  check("libfabric", Grade::note, "built with CUDA: no", "--with-cuda");
+  check_only_obstacle("libfabric was built without CUDA");
+}
+
+TEST_CASE_METHOD(Machine, "A port that is down") {
+  facts.rdma.ports.front().state = "down";
+  check("rdma", Grade::problem, "down", "cable");
+  facts.rdma.ports.front().state = "init";
+  check("rdma", Grade::problem, "init", "subnet manager");
+  check_only_obstacle("no RDMA port is active");
+}
+
+TEST_CASE_METHOD(Machine, "A low memlock limit is a problem only with a NIC") {
+  facts.memlock_bytes = 64 * 1024;
+  check("memlock", Grade::problem, "64 KiB", "ulimit -l");
+  facts.rdma = {};
+  facts.fabric.providers = {{.name = "tcp"}};
+  check("memlock", Grade::note, "64 KiB", "ulimit -l");
+}
+
+TEST_CASE_METHOD(Machine, "Either dma-buf or a peer-memory module will do") {
+  gpu().dmabuf = false;
+  facts.peer_memory_module = "nvidia_peermem";
+  check("kernel", Grade::ok, "nvidia_peermem", "");
+  facts.peer_memory_module = "";
+  check("kernel", Grade::note, "module: none", "modprobe");
+  check_only_obstacle("there is neither dma-buf nor a peer-memory module");
+}
+
+TEST_CASE_METHOD(Machine, "Only a direct read by a NIC counts as GPUDirect") {
+  facts.trials = {{"shm", Memory::cuda(), Path()},
+                  {"verbs", Memory::host(), Path()},
+                  {"verbs", Memory::cuda(), {}, "fi_connect failed"}};
+  check("gpudirect", Grade::note, "no RDMA provider read GPU memory directly", "stages");
+  facts.trials.erase(facts.trials.begin(), facts.trials.end() - 1);
+  check("read", Grade::problem, "fi_connect failed", "FI_LOG_LEVEL");
+}
+
+}  // namespace
+}  // namespace yonder::doctor
