@@ -54,8 +54,8 @@ void check_every_role(Origin origin) {
       // Only a source has to be shared.
       CHECK(from_region.owner == Route::bounced);
       CHECK(from_local.initiator == Route::bounced);
-      CHECK(from_region.reason.find("IPC") != std::string::npos);
-      CHECK(from_local.reason.find("IPC") != std::string::npos);
+      CHECK(from_region.reason.find("share") != std::string::npos);
+      CHECK(from_local.reason.find("share") != std::string::npos);
       CHECK(into_region.route == Route::local);
       CHECK(into_local.route == Route::local);
     } else if (runs_on_socket_provider()) {
