@@ -104,7 +104,9 @@ Context& Context::operator=(Context&& other) noexcept = default;
 
 Context::~Context() = default;
 
-const std::string& Context::address() const { return Internal::get<Running>(*this).node->address(); }
+const std::string& Context::address() const {
+  return Internal::get<Running>(*this).node->address();
+}
 
 Buffer Context::allocate(std::uint64_t size, Memory memory) const {
   return Internal::make<Buffer>(

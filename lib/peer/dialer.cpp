@@ -19,7 +19,9 @@ class Dialer final : public Task {
         talk_(session_->node(), Role::dialer, std::move(socket)),
         avoided_(std::move(avoided)),
         deadline_(base::after(talk_.node.settings().timeout)) {
-    require_spare_descriptors(talk_.channel.socket());
+    if (!first_lane()) {
+      require_spare_descriptors(talk_.channel.socket());
+    }
     talk_.greet();
   }
 

@@ -97,11 +97,18 @@ CarrierChoice choose_carrier(const Job& job, peer::Remote& remote, const Place& 
   return {obstacle ? second_best : Carrier::local, obstacle};
 }
 
-bool Cutter::Limits::take_rest_of(const Job& job) const {
+std::size_t Cutter::Limits::count_at_a_glance(const Job& job) const {
   const Layout& layout = job.layout;
-  return layout.remotes.size() == 1 && layout.places.size() == 1 && job.next_offset == 0 &&
-         layout.largest < alone_from && layout.segments.size() - job.next_segment <= segments &&
-         job.uncut_bytes() <= bytes_together;
+  if (layout.remotes.size() > 1 || layout.places.size() > 1 || job.next_offset > 0 ||
+      layout.largest >= alone_from) {
+    return 0;
+  }
+  const std::size_t left = layout.segments.size() - job.next_segment;
+  if (left <= segments && job.uncut_bytes() <= bytes_together) {
+    return left;
+  }
+  const bool all_alike = layout.bytes / layout.segments.size() == layout.largest;
+  return all_alike ? std::min<std::size_t>(segments, bytes_together / layout.largest) : 0;
 }
 
 Cutter::Cutter(peer::Link& link)
@@ -166,9 +173,9 @@ Slice Cutter::cut(Job& job, std::uint64_t most_bytes) const {
               std::min(first.size - job.next_offset, limits.bytes_alone), choice.carrier,
               std::move(choice.reason)};
 
-  if (limits.take_rest_of(job)) {
-    slice.segments = rest;
-    slice.bytes = job.uncut_bytes();
+  if (const std::size_t alike = limits.count_at_a_glance(job); alike > 0) {
+    slice.segments = rest.first(alike);
+    slice.bytes = alike == rest.size() ? job.uncut_bytes() : alike * first.size;
   } else if (slice.bytes == first.size && first.size < limits.alone_from) {
     std::size_t count = 1;
     std::uint64_t bytes = first.size;

@@ -57,8 +57,8 @@ class Cutter {
     std::size_t segments;
     std::uint64_t alone_from;  ///< Segments of this size or more get slices of their own.
 
-    /// Whether all that is left makes one slice, as far as that shows without a look at each piece.
-    [[nodiscard]] bool take_rest_of(const Job& job) const;
+    /// How many segments the next slice takes, if that shows without a look at each. Else 0.
+    [[nodiscard]] std::size_t count_at_a_glance(const Job& job) const;
   };
 
   [[nodiscard]] Limits local_limits(const Job& job, Carrier carrier, const peer::Remote& remote,

@@ -64,9 +64,7 @@ TEST_CASE("A bad atomic is refused alike for peer and owner", "[atomics][errors]
 }
 
 TEST_CASE("Eight processes and the owner add to one counter", "[atomics]") {
-  ContextOptions options = listening();
-  options.local = true;
-  const Context owner(options);
+  const Context owner(with_local(listening(), true));
   const Buffer counter = owner.allocate(sizeof(std::uint64_t));
   const Region region = owner.expose("counter", counter, Access::read_write);
   region.exchange(0, 0);
@@ -74,9 +72,7 @@ TEST_CASE("Eight processes and the owner add to one counter", "[atomics]") {
   const std::uint64_t additions = scaled(1000, 20);
   std::deque<Partner> adders;
   for (std::uint64_t i = 0; i < scaled(8, 2); ++i) {
-    options = connecting();
-    options.local = i % 2 == 0;
-    adders.emplace_back(options).connect(owner.address());
+    adders.emplace_back(with_local(connecting(), i % 2 == 0)).connect(owner.address());
   }
   for (const Partner& adder : adders) {
     adder.process().start(

@@ -10,6 +10,11 @@
 namespace yonder::test {
 namespace {
 
+/// With the local path on, whatever provider the run names.
+struct LocalLink : Link {
+  LocalLink() : Link(with_local(listening(), true), with_local(connecting(), true)) {}
+};
+
 Span span_of(const Mapping& mapping) { return {mapping.data(), mapping.size()}; }
 
 /// Asks the kernel to store there, which fails where a store would fault.
@@ -23,7 +28,7 @@ bool is_writable(std::byte* address) {
 
 TEST_CASE("A mapping shows live bytes, and takes stores", "[mappings][local]") {
   each_memory([](Memory memory) {
-    const Link link;
+    const LocalLink link;
     const BlockSpec owned{memory, 3 * kMiB + 1, Pattern::fresh(), Origin::buffer, 4099};
     const Mapping mapping = link.share("data", owned).map();
     CAPTURE(mapping.reason());
@@ -43,7 +48,7 @@ TEST_CASE("A mapping shows live bytes, and takes stores", "[mappings][local]") {
 
 TEST_CASE("A kernel reads through a mapping", "[mappings][local]") {
   each_memory_of(Memory::Kind::cuda, [](Memory gpu) {
-    const Link link;
+    const LocalLink link;
     const BlockSpec owned{gpu, kMiB};
     const Mapping mapping = link.share("data", owned, Access::read).map();
     REQUIRE(mapping);
@@ -58,7 +63,7 @@ TEST_CASE("A kernel reads through a mapping", "[mappings][local]") {
 }
 
 TEST_CASE("A host mapping has the region's rights", "[mappings][local]") {
-  const Link link;
+  const LocalLink link;
   CHECK(is_writable(link.share("both", {Memory::host(), 100}).map().data()));
   const BlockSpec owned{Memory::host(), 100};
   const Mapping mapping = link.share("read", owned, Access::read).map();
@@ -83,7 +88,7 @@ TEST_CASE("Without a mapping there is a reason", "[core][mappings]") {
 
 TEST_CASE("A mapping stays safe to touch after the owner closes or dies", "[mappings][local]") {
   each_memory([](Memory memory) {
-    const Link link;
+    const LocalLink link;
     const RemoteRegion first = link.share("closed", {memory, kMiB});
     const Mapping closed = first.map();
     const Mapping orphaned = link.share("orphaned", {memory, kMiB}).map();
@@ -112,7 +117,7 @@ TEST_CASE("A mapping stays safe to touch after the owner closes or dies", "[mapp
 }
 
 TEST_CASE("Stores through a mapping stop with the connection", "[mappings][local]") {
-  const Link link;
+  const LocalLink link;
   const Mapping mapping = link.share("data", {Memory::host(), 5000}).map();
   link.peer.disconnect();
   const Pattern theirs = Pattern::fresh();

@@ -67,11 +67,6 @@ Route route_between(const ContextOptions& owner_options, const ContextOptions& o
   return exchange(link, {Memory::host(), 5001}, {Memory::host(), 5001}).read.route;
 }
 
-ContextOptions with_local(ContextOptions options, bool local) {
-  options.local = local;
-  return options;
-}
-
 ContextOptions with_lanes(ContextOptions options, unsigned lanes) {
   options.lanes = lanes;
   options.local = false;

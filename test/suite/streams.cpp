@@ -1,5 +1,4 @@
 // Transfers and the application's GPU streams. An owner that is stopped stands for a slow transfer.
-#include <deque>
 #include <thread>
 
 #include "support/app_stream.hpp"
@@ -146,8 +145,7 @@ TEST_CASE("A failed transfer releases its stream", "[streams]") {
 TEST_CASE("Where holding a stream is not safe, the caller waits", "[streams]") {
   each_gpu([](Memory gpu) {
     Scene scene(gpu);
-    std::deque<AppStream> streams;
-    while (streams.size() < 4) streams.emplace_back(gpu);
+    const AppStream first(gpu);
     const auto check_caller_waits = [&](const Transfer& read, Kernels kernels) {
       const std::jthread resumer([&] {
         std::this_thread::sleep_for(4 * kWhile);
@@ -164,12 +162,10 @@ TEST_CASE("Where holding a stream is not safe, the caller waits", "[streams]") {
 
     scene.owner.process().stop();
     const Transfer read = scene.stalled_read();
-    for (const AppStream& stream : streams) {
-      REQUIRE(read.wait_in(stream.handle(), Kernels::loaded));
-      stream.copy(scene.other.span(), scene.local.span());
-    }
+    for (int twice = 0; twice < 2; ++twice) REQUIRE(read.wait_in(first.handle(), Kernels::loaded));
+    first.copy(scene.other.span(), scene.local.span());
     check_caller_waits(read, Kernels::loaded);
-    for (const AppStream& stream : streams) stream.synchronize();
+    first.synchronize();
     CHECK(scene.other.compare(scene.owned.contents) == kSame);
   });
 }

@@ -32,6 +32,11 @@ ContextOptions connecting();
 /// For a context on a free port of the test's address.
 ContextOptions listening();
 
+inline ContextOptions with_local(ContextOptions options, bool local) {
+  options.local = local;
+  return options;
+}
+
 /// A new one for each call. YONDER_TEST_SEED sets the first, to repeat a run.
 std::uint64_t next_seed();
 std::uint64_t first_seed();

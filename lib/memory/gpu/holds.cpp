@@ -1,16 +1,12 @@
 #include "memory/gpu/holds.hpp"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "base/signals.hpp"
 
 namespace yonder::memory::gpu {
 namespace {
-
-/// A held stream blocks one of the GPU's eight queues, and copies need a free one.
-constexpr std::size_t most_streams = 4;
 
 PerProcess<Holds> holds;
 
@@ -41,21 +37,18 @@ class Holds::StreamHold final : public Hold {
 
 Holds& Holds::instance() { return holds.get(); }
 
-bool Holds::has_room_for(NativeStream stream) const {
-  std::array<NativeStream, most_streams> held{};
-  auto* end = held.begin();
-  for (const Entry& entry : in_use_) {
-    if (entry.holding && std::find(held.begin(), end, entry.stream) == end) {
-      *end++ = entry.stream;
-    }
-  }
-  return end != held.end() || std::find(held.begin(), end, stream) != end;
+// Streams share a few hardware queues. With two of them held, the driver has been seen to put a
+// lane's copies behind one.
+bool Holds::may_hold(const Context& context, NativeStream stream) const {
+  return std::none_of(in_use_.begin(), in_use_.end(), [&](const Entry& entry) {
+    return entry.holding && entry.context == &context && entry.stream != stream;
+  });
 }
 
 std::unique_ptr<Hold> Holds::place(const Context& context, NativeStream stream, base::Time expiry) {
   const Context::Scope driver = context.enter();
   std::unique_lock lock(mutex_);
-  if (!has_room_for(stream)) {
+  if (!may_hold(context, stream)) {
     return nullptr;
   }
   if (!watching_) {

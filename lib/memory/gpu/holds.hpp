@@ -19,7 +19,7 @@ class Holds {
  public:
   static Holds& instance();
 
-  /// Null if too many other streams are held.
+  /// Null if another stream of that context is held.
   std::unique_ptr<Hold> place(const Context& context, NativeStream stream, base::Time expiry);
   /// Runs `release` now if no stream is held, and else on another thread once none is.
   void defer(std::function<void()> release);
@@ -39,7 +39,7 @@ class Holds {
   };
   using Entries = std::list<Entry>;
 
-  [[nodiscard]] bool has_room_for(NativeStream stream) const;
+  [[nodiscard]] bool may_hold(const Context& context, NativeStream stream) const;
   void lift(Entry& entry);
   [[noreturn]] void watch();
 
