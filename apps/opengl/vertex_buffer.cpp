@@ -31,8 +31,9 @@ EGLDisplay display_of(int cuda_device) {
       eglGetProcAddress("eglQueryDeviceAttribEXT"));
   std::array<EGLDeviceEXT, 32> devices{};
   EGLint count = 0;
-  if (list != nullptr && query != nullptr) {
-    list(devices.size(), devices.data(), &count);
+  if (list == nullptr || query == nullptr ||
+      list(devices.size(), devices.data(), &count) == EGL_FALSE) {
+    throw std::runtime_error("EGL does not know any device; install NVIDIA's EGL driver");
   }
   for (EGLDeviceEXT device : std::span(devices).first(count)) {
     if (EGLAttrib number = -1;

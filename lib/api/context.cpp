@@ -23,6 +23,7 @@ class Running {
   ~Running() {
     if (node->inherited()) {
       // Its threads do not exist here, and its connections are the parent's.
+      // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new)
       static auto* const abandoned = new std::vector<std::shared_ptr<peer::Node>>;
       abandoned->push_back(std::move(node));
       return;

@@ -10,7 +10,7 @@ namespace yonder {
 /// Opens the public handles, which hold their state untyped so that no internal name is in the ABI.
 struct Internal {
   template <typename Handle>
-  static Handle make(std::shared_ptr<void> state) {
+  static Handle make(std::shared_ptr<void> state) {  // NOLINT(performance-*): it is moved
     Handle handle;
     handle.state_ = std::move(state);
     return handle;

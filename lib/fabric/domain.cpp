@@ -186,6 +186,12 @@ const Provider& Domain::provider() const { return state_->provider; }
 
 const std::shared_ptr<Registrar>& Domain::registrar() const { return state_->registrar; }
 
+void Domain::listen() {
+  if (state_->events) {
+    state_->listen();
+  }
+}
+
 bool Domain::poll() {
   if (!state_->connecting.empty()) {
     poll_connections();

@@ -23,6 +23,9 @@ class Domain {
   /// Null where each endpoint has its own.
   [[nodiscard]] const std::shared_ptr<Registrar>& registrar() const;
 
+  /// Readies it for endpoints that peers will dial. Throws if the NIC cannot listen.
+  void listen();
+
   /// Moves bytes, for peers' operations too, and reports completions. Returns whether there were
   /// any.
   bool poll();

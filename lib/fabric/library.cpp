@@ -22,6 +22,8 @@ void set_defaults() {
   }
   // Its threads otherwise spin for 10 ms after each message, and starve small machines.
   setenv("FI_SOCKETS_PE_WAITTIME", "0", 0);
+  // With a receive queue for each connection, rxm can repost to one that it has just freed.
+  setenv("FI_OFI_RXM_USE_SRX", "1", 0);
   // The registration caches keep the keys of closed regions alive, with full rights.
   setenv("FI_MR_CACHE_MONITOR", "disabled", 0);
   setenv("FI_MR_CUDA_CACHE_MONITOR_ENABLED", "0", 0);

@@ -179,14 +179,20 @@ std::vector<Provider> Providers::find(const base::Address& interface, const std:
     });
   } else {
     const std::string host = interface.host();
-    collect(on_host(host),
-            [&](const Provider&, const base::Address& source) { return source.host() == host; });
-    collect(anywhere,
-            [](const Provider&, const base::Address& source) { return source.host().empty(); });
+    // verbs offers itself for loopback addresses, on which no RDMA device is.
+    const auto is_verbs = [](const Provider& provider) {
+      return provider.offer.name.starts_with("verbs");
+    };
+    collect(on_host(host), [&](const Provider& provider, const base::Address& source) {
+      return source.host() == host && !(is_verbs(provider) && interface.is_loopback());
+    });
+    collect(anywhere, [&](const Provider& provider, const base::Address& source) {
+      return source.host().empty() && !is_verbs(provider);
+    });
     if (found.empty() && named()) {
       // An RDMA NIC was asked for, and the control connection runs over another network.
       collect(anywhere, [&](const Provider& provider, const base::Address& source) {
-        return provider.offer.name.starts_with("verbs") && reachable(source);
+        return is_verbs(provider) && source.family() == interface.family() && !source.is_loopback();
       });
     }
   }

@@ -54,7 +54,9 @@ std::shared_ptr<fabric::Domain> choose_domain(Worker& worker, Application& appli
       continue;
     }
     try {
-      return worker.domain(provider);
+      std::shared_ptr<fabric::Domain> domain = worker.domain(provider);
+      domain->listen();
+      return domain;
     } catch (const Error& failure) {
       problems.push_back(base::concat(provider.offer.name, " did not open: ", failure.what()));
       if (application.profile) {

@@ -27,7 +27,7 @@ class Exposure {
     unsigned lane = 0;
     std::uint64_t handle = 0;
 
-    friend auto operator<=>(const Holder&, const Holder&) = default;
+    friend auto operator<=>(const Holder&, const Holder&) = default;  // NOLINT(*-use-nullptr)
   };
 
   /// `storage`, if any, keeps a Buffer's memory alive.

@@ -34,6 +34,7 @@ bool Session::wait_until_settled(base::Time deadline) {
   return node_->worker(0).wait(settled_, deadline);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only if memory has run out
 void Session::close(const Error& cause) noexcept {
   const std::shared_ptr<Session> self = shared_from_this();
   {

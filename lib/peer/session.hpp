@@ -63,7 +63,7 @@ class Session : public std::enable_shared_from_this<Session> {
   [[nodiscard]] const Error& cause() const { return *cause_; }
   [[nodiscard]] const Error& error() const { return *error_; }
   /// The first cause counts. The links follow on their own threads.
-  void close(const Error& cause) noexcept;
+  void close(const Error& cause) noexcept;  // NOLINT(bugprone-exception-escape)
 
   /// `self` is the reference that the results are to keep.
   static std::vector<std::shared_ptr<Remote>> open(const std::shared_ptr<Session>& self,

@@ -72,8 +72,8 @@ TEST_CASE("A full inbox holds senders back, and drops and reorders nothing", "[n
   const Post post(4);
   Bytes bytes(100);
   const Region region = post.owner.expose("data", bytes, Access::read);
-  std::vector<Transfer> sent;
-  for (int i = 0; i < 300; ++i) sent.push_back(post.peer.notify(std::to_string(i)));
+  std::vector<Transfer> sent(300);
+  for (int i = 0; i < 300; ++i) sent[i] = post.peer.notify(std::to_string(i));
   sent[3].wait();
   CHECK(sent[4].wait_for(milliseconds(20)) == Status::pending);
 
