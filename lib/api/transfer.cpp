@@ -82,11 +82,15 @@ bool Transfer::wait_in(GpuStream stream, Kernels kernels) const {
   if (job.ended.is_set()) {
     return true;
   }
+  // shm makes GPU calls of its own, some of which wait for every stream.
+  const bool provider_uses_gpu =
+      job.session->terms.provider == "shm" && !job.session->registrar()->obstacle(stream.gpu.kind);
   // Each lane has a stream for either direction, and yonder::copy takes one.
-  std::unique_ptr<memory::Hold> hold = device.hold_stream(
-      stream.handle, {.expiry = base::after(job.started, job.timeout) + hold_past_deadline,
-                      .kernels_are_loaded = kernels == Kernels::loaded,
-                      .own_streams = 2 * node.settings().lanes + 1});
+  const memory::Hold::Terms terms{
+      .expiry = base::after(job.started, job.timeout) + hold_past_deadline,
+      .kernels_are_loaded = kernels == Kernels::loaded,
+      .own_streams = 2 * node.settings().lanes + 1};
+  auto hold = provider_uses_gpu ? nullptr : device.hold_stream(stream.handle, terms);
   if (!hold) {
     wait_for_end(job);
     return false;

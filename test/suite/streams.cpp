@@ -42,6 +42,12 @@ struct Scene : Link {
   AppStream stream;
 };
 
+bool provider_uses_gpu() {
+  return variable("FI_PROVIDER") == "shm" && variable("YONDER_TEST_EXPECT_DIRECT") == "1";
+}
+
+constexpr const char* kNoHolds = "no stream is held while shm takes GPU memory";
+
 TEST_CASE("A transfer begins after the work on its stream", "[streams]") {
   each_gpu([](Memory gpu) {
     Scene scene(gpu);
@@ -103,6 +109,7 @@ TEST_CASE("Transfers go on while the application's kernel runs", "[streams]") {
 
 TEST_CASE("A stream waits for a transfer, and sees its bytes", "[streams]") {
   each_gpu([](Memory gpu) {
+    if (provider_uses_gpu()) return skip(kNoHolds);
     Scene scene(gpu);
     AppStream producer(gpu);
     for (int round = 0; round < 5; ++round) {
@@ -129,6 +136,7 @@ TEST_CASE("A stream waits for a transfer, and sees its bytes", "[streams]") {
 
 TEST_CASE("A failed transfer releases its stream", "[streams]") {
   each_gpu([](Memory gpu) {
+    if (provider_uses_gpu()) return skip(kNoHolds);
     Scene scene(gpu);
     scene.owner.process().stop();
     const Transfer read = scene.stalled_read();
@@ -162,6 +170,7 @@ TEST_CASE("Where holding a stream is not safe, the caller waits", "[streams]") {
 
     scene.owner.process().stop();
     const Transfer read = scene.stalled_read();
+    if (provider_uses_gpu()) return check_caller_waits(read, Kernels::loaded);
     for (int twice = 0; twice < 2; ++twice) REQUIRE(read.wait_in(first.handle(), Kernels::loaded));
     first.copy(scene.other.span(), scene.local.span());
     check_caller_waits(read, Kernels::loaded);
@@ -172,6 +181,7 @@ TEST_CASE("Where holding a stream is not safe, the caller waits", "[streams]") {
 
 TEST_CASE("A stream is released even if the driver stalls its transfer", "[streams]") {
   each_memory_of(Memory::Kind::cuda, [](Memory gpu) {
+    if (provider_uses_gpu()) return skip(kNoHolds);
     Scene scene(gpu);
     AppStream producer(gpu);
     const GpuRuntime& cuda = scene.stream.runtime();

@@ -37,7 +37,7 @@ run_under_asan() {
 
 # run_under_tsan [FILTER]
 run_under_tsan() {
-  local filter=${1:-'[concurrency],[faults],[handles],[lanes]~[own-providers]'}
+  local filter=${1:-'[concurrency],[faults],[handles],[atomics],[notifications],[lanes]~[own-providers]'}
   build_variant tsan -Db_sanitize=thread -- test/yonder_tests test/wire/wire_tests
   export_sanitizer_options
   (($#)) || record_wire_tests tsan
