@@ -24,6 +24,7 @@ Json describe(const RemoteKey& key) {
 Json describe(const Descriptor& region) {
   Json entry{{"name", region.name},
              {"name_hex", format_hex_bytes(region.name)},
+             {"metadata", region.metadata},
              {"size", region.size},
              {"memory", to_string(region.memory)},
              {"simulated", region.memory == Memory::sim()},

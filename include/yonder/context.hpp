@@ -28,6 +28,8 @@ struct RegionSpec {
   std::string name{};
   Span memory{};
   Access access = Access::read;
+  /// Up to 1,024 bytes for peers to find in the descriptor, such as a type and shape.
+  std::string metadata{};
 };
 
 /// One participant: it exposes memory, connects to peers, and serves them on threads of its own.

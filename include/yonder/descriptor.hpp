@@ -42,6 +42,7 @@ struct YONDER_API Descriptor {
   /// One for each NIC that registered the region. There is none while the owner stages it: each
   /// staging slot then has its own base and key.
   std::vector<RemoteKey> keys{};
+  std::string metadata{};  ///< The owner's RegionSpec::metadata.
 
   /// A versioned, little-endian encoding that every later release reads.
   [[nodiscard]] std::vector<std::byte> serialize() const;

@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -25,6 +26,11 @@ class BasicSpan {
   requires std::convertible_to<Element*, Void*> && std::is_trivially_copyable_v<Element>
   constexpr BasicSpan(Container& container) noexcept  // NOLINT(*-explicit-*)
       : data_(container.data()), size_(container.size() * sizeof(Element)) {}
+
+  template <typename Element, std::size_t Extent>
+  requires std::convertible_to<Element*, Void*> && std::is_trivially_copyable_v<Element>
+  constexpr BasicSpan(std::span<Element, Extent>&& view) noexcept  // NOLINT(*-explicit-*)
+      : data_(view.data()), size_(view.size_bytes()) {}
 
   template <typename Other>
   requires std::convertible_to<Other*, Void*>

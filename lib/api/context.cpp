@@ -62,6 +62,10 @@ std::shared_ptr<transfer::Block> registered(peer::Node& node,
 std::shared_ptr<peer::Exposure> make_exposure(const peer::Node& node, const RegionSpec& spec,
                                               fabric::Registrar* registrar) {
   peer::require_short_name(spec.name);
+  if (spec.metadata.size() > peer::limit::metadata_bytes) {
+    base::fail(ErrorCode::limit_exceeded, "a region's metadata has at most ",
+               peer::limit::metadata_bytes, " bytes, not ", spec.metadata.size());
+  }
   if (spec.access < Access::read || spec.access > Access::read_write) {
     base::fail(ErrorCode::invalid_argument, "access must be read, write or read_write");
   }
@@ -79,7 +83,8 @@ std::shared_ptr<peer::Exposure> make_exposure(const peer::Node& node, const Regi
                                                   .access = spec.access,
                                                   .memory = transfer::memory_of(range.device),
                                                   .owner = node.identity(),
-                                                  .id = base::random_id()},
+                                                  .id = base::random_id(),
+                                                  .metadata = spec.metadata},
                                        range, std::move(place.block));
   if (registrar != nullptr && range.size > 0) {
     if (const fabric::Registered* region = exposure->registrations.with(*registrar).region) {

@@ -10,7 +10,7 @@ constexpr std::size_t max_text = 4096;
 void put_fields(base::Writer& out, const Descriptor& descriptor, std::span<const RemoteKey> keys) {
   out.put(descriptor.owner).put(descriptor.id).put(descriptor.size).put(descriptor.access);
   put_memory(out, descriptor.memory);
-  out.text(descriptor.name).count(keys.size());
+  out.text(descriptor.name).text(descriptor.metadata).count(keys.size());
   for (const RemoteKey& key : keys) {
     fabric::put_key(out, key);
   }
@@ -47,6 +47,8 @@ Descriptor get_descriptor(base::Reader& in) {
   descriptor.memory = get_memory(in);
   descriptor.name = in.text();
   in.require(descriptor.name.size() <= limit::name_bytes, "the name is too long");
+  descriptor.metadata = in.text();
+  in.require(descriptor.metadata.size() <= limit::metadata_bytes, "the metadata is too long");
   constexpr std::size_t smallest_key = 20;
   descriptor.keys.resize(in.count(smallest_key));
   for (RemoteKey& key : descriptor.keys) {

@@ -57,6 +57,7 @@ enum class Reach : std::uint8_t { by_key = 0, host_mapping = 1, device_mapping =
 namespace limit {
 constexpr std::size_t notification_bytes = 4096;
 constexpr std::size_t name_bytes = 1024;
+constexpr std::size_t metadata_bytes = 1024;
 constexpr std::size_t greeting_bytes = std::size_t{16} << 10;  ///< Of a message in the handshake.
 constexpr std::size_t message_bytes = std::size_t{8} << 20;
 constexpr std::size_t unsent_bytes = std::size_t{64} << 20;

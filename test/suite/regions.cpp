@@ -16,7 +16,8 @@ Descriptor sample_descriptor() {
           .memory = Memory::cuda(3),
           .owner = 0x1112'1314'1516'1718,
           .id = 0x2122'2324'2526'2728,
-          .keys = {{0x7f00'0000'1000, 0xabcd, {}}, {0, 0, {std::byte{1}, std::byte{0xfe}}}}};
+          .keys = {{0x7f00'0000'1000, 0xabcd, {}}, {0, 0, {std::byte{1}, std::byte{0xfe}}}},
+          .metadata = "int8[2]"};
 }
 
 TEST_CASE("A descriptor survives its encoding", "[regions]") {
@@ -31,10 +32,11 @@ TEST_CASE("The first encoding of descriptors stays readable", "[regions]") {
       "18171615141312112827262524232221"              // owner, id
       "020000000100000003010300"                      // size, access, memory
       "0700000077656967687473"                        // name
+      "07000000696e74385b325d"                        // metadata
       "02000000"                                      // two keys
       "00100000007f0000cdab00000000000000000000"      // base, key, no raw key
       "000000000000000000000000000000000200000001fe"  // a raw key
-      "fbfcfac9cb832c44";                             // checksum
+      "e0072fad72999c5a";                             // checksum
   Bytes frozen;
   for (std::size_t i = 0; i < digits.size(); i += 2) {
     frozen.push_back(static_cast<std::byte>(std::stoi(digits.substr(i, 2), nullptr, 16)));
@@ -74,6 +76,24 @@ TEST_CASE("A descriptor describes its region and opens it", "[core][regions]") {
     CHECK(link.peer.open("data").descriptor().id == descriptor.id);
     CHECK(read_and_compare(link.context, remote, owned.contents) == kSame);
   });
+}
+
+TEST_CASE("Metadata reaches peers, up to its limit", "[regions]") {
+  const Context owner(listening());
+  std::array<std::byte, 8> bytes{};
+  RegionSpec spec{"data", bytes, Access::read, std::string(1025, '\0')};
+  CHECK(OUTCOME(owner.expose_all({&spec, 1})) == ErrorCode::limit_exceeded);
+  spec.metadata.pop_back();
+  const std::vector<Region> regions = owner.expose_all({&spec, 1});
+  const Context user(connecting());
+  const Peer peer = user.connect(owner.address());
+  CHECK(peer.list().at(0).metadata == spec.metadata);
+  const RemoteRegion remote = peer.open("data");
+  CHECK(remote.descriptor().metadata == spec.metadata);
+  // A temporary std::span owns nothing, so it may stand for memory.
+  std::array<std::byte, 8> copied{std::byte{1}};
+  remote.read(0, std::span(copied).first(4)).wait();
+  CHECK((copied == bytes));
 }
 
 TEST_CASE("An anonymous region opens only by its descriptor", "[regions]") {
