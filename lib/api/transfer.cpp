@@ -12,7 +12,7 @@ namespace {
 using transfer::Job;
 using transfer::Scheduler;
 
-/// A transfer ends within half of this after its deadline, unless the GPU's driver has stalled it.
+/// A transfer ends within this time after its deadline, unless the GPU's driver has stalled it.
 constexpr Duration hold_past_deadline = std::chrono::seconds(1);
 
 bool wait_until(Job& job, base::Time deadline) {

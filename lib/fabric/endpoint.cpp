@@ -35,6 +35,10 @@ Info with_destination(const fi_info& info, base::ByteView address) {
 }  // namespace
 
 EndpointState::~EndpointState() {
+  if (domain.turnstile && in_flight > 0) {
+    // The peer would otherwise go on copying from the sources of writes that have ended here.
+    domain.turnstile->shut(std::chrono::milliseconds(250));
+  }
   if (in_flight > failed_operations && must_hang_up_before_closing(domain.provider.offer)) {
     break_reads();
   }

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <system_error>
+#include <thread>
 
 #include "base/error.hpp"
 #include "base/fd.hpp"
@@ -13,6 +14,8 @@
 namespace yonder::fabric {
 namespace {
 
+constexpr std::uint32_t occupied = 1;
+constexpr std::uint32_t shut_for_good = 2;
 /// Outlasts an idle poll by the other side.
 constexpr int attempts = 256;
 
@@ -31,7 +34,9 @@ Turnstile::Turn::Turn(Turnstile* turnstile) {
   }
   granted_ = false;
   for (int attempt = 0; attempt < attempts && !granted_; ++attempt) {
-    granted_ = turnstile->taken_->load() == 0 && turnstile->taken_->exchange(1) == 0;
+    std::uint32_t free = 0;
+    granted_ = turnstile->taken_->load() == 0 &&
+               turnstile->taken_->compare_exchange_strong(free, occupied);
   }
   if (granted_) {
     held_ = turnstile;
@@ -42,7 +47,7 @@ Turnstile::Turn::Turn(Turnstile* turnstile) {
 Turnstile::Turn::~Turn() {
   if (held_ != nullptr) {
     held_->inside_ = false;
-    held_->taken_->store(0);
+    held_->taken_->fetch_and(~occupied);
   }
 }
 
@@ -61,6 +66,13 @@ Turnstile::Turnstile(const base::Secret& secret, bool create) : name_(name_for(s
                std::generic_category().message(number));
   }
   taken_ = static_cast<std::atomic<std::uint32_t>*>(page);
+}
+
+void Turnstile::shut(Duration patience) {
+  const base::Time deadline = base::after(patience);
+  while ((taken_->fetch_or(shut_for_good) & occupied) != 0 && base::Clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
 }
 
 Turnstile::~Turnstile() {

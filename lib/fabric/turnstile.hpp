@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 
+#include "base/clock.hpp"
 #include "base/random.hpp"
 
 namespace yonder::fabric {
@@ -35,6 +36,9 @@ class Turnstile {
   Turnstile(const Turnstile&) = delete;
   Turnstile& operator=(const Turnstile&) = delete;
   ~Turnstile();
+
+  /// Lets neither process in again, and waits that long at most for one that is inside.
+  void shut(Duration patience);
 
  private:
   std::string name_;
