@@ -59,7 +59,7 @@ void check_both_ways(const Link& link, Memory memory, std::uint64_t size) {
   link.owner.process().finish();
 
   CHECK(copy.compare(theirs.contents) == kSame);
-  CHECK(inbox.compare(theirs.contents) == kSame);
+  CHECK(OrderedByPeer(inbox)->compare(theirs.contents) == kSame);
   CHECK(link.owner.compare("copy", ours.contents) == kSame);
   CHECK(link.owner.compare("inbox", ours.contents) == kSame);
 }

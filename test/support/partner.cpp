@@ -87,19 +87,24 @@ void Partner::close(const std::string& name) const {
 
 void Partner::fill(const std::string& name, Pattern pattern) const {
   child_->run([](ChildState& state, const std::string& key,
-                 Pattern contents) { state.blocks.at(key).fill(contents); },
+                 Pattern contents) { OrderedByPeer(state.blocks.at(key))->fill(contents); },
               name, pattern);
 }
 
 std::string Partner::compare(const std::string& name, Pattern pattern) const {
-  return child_->run([](ChildState& state, const std::string& key,
-                        Pattern expected) { return state.blocks.at(key).compare(expected); },
-                     name, pattern);
+  return child_->run(
+      [](ChildState& state, const std::string& key, Pattern expected) {
+        return OrderedByPeer(state.blocks.at(key))->compare(expected);
+      },
+      name, pattern);
 }
 
 Bytes Partner::bytes(const std::string& name) const {
   return child_->run(
-      [](ChildState& state, const std::string& key) { return state.blocks.at(key).bytes(); }, name);
+      [](ChildState& state, const std::string& key) {
+        return OrderedByPeer(state.blocks.at(key))->bytes();
+      },
+      name);
 }
 
 std::uint64_t Partner::staging_bytes() const {

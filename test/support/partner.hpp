@@ -5,7 +5,31 @@
 
 #include "support/child.hpp"
 
+#ifdef __SANITIZE_THREAD__
+extern "C" void AnnotateIgnoreWritesBegin(const char* file, int line);
+extern "C" void AnnotateIgnoreWritesEnd(const char* file, int line);
+#endif
+
 namespace yonder::test {
+
+/// An owner's look at its region follows its peer's transfers, but only that other process
+/// orders them. So ThreadSanitizer is told to overlook this thread's accesses.
+class OrderedByPeer {
+ public:
+  explicit OrderedByPeer(const Block& block) : block_(block) {
+#ifdef __SANITIZE_THREAD__
+    AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+  }
+  ~OrderedByPeer() {
+    AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+#endif
+  }
+
+  const Block* operator->() const { return &block_; }
+
+ private:
+  const Block& block_;
+};
 
 /// A Context in another process, and the usual things to ask of it.
 class Partner {

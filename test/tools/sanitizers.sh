@@ -7,7 +7,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 export_sanitizer_options() {
   export ASAN_OPTIONS=detect_stack_use_after_return=1:${ASAN_OPTIONS:-}
   export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1:${UBSAN_OPTIONS:-}
-  export TSAN_OPTIONS=halt_on_error=1:second_deadlock_stack=1:${TSAN_OPTIONS:-}
+  export TSAN_OPTIONS=halt_on_error=1:suppressions=$tools_dir/tsan-suppressions:${TSAN_OPTIONS:-}
 }
 
 # record_suite VARIANT LABEL FILTER [VARIABLE=VALUE...]
