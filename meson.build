@@ -9,6 +9,7 @@ project(
 
 fs = import('fs')
 cpp = meson.get_compiler('cpp')
+wheel = get_option('wheel')
 add_project_arguments('-Wshadow', language: 'cpp')
 if cpp.get_id() == 'gcc' and cpp.version().version_compare('<13')
   # GCC bug 105329: false alarms inside std::string.
@@ -23,7 +24,7 @@ libfabric_dep = dependency('libfabric', version: '>=1.17', include_type: 'system
 libfabric_headers_dep = libfabric_dep.partial_dependency(compile_args: true, includes: true)
 
 catch2_dep = dependency('', required: false)
-if get_option('tests').allowed()
+if get_option('tests').disable_auto_if(meson.is_subproject()).allowed()
   catch2_dep = dependency('catch2-with-main', required: false, allow_fallback: false)
   if not catch2_dep.found()
     catch2_dep = dependency('catch2', version: '>=2.13', required: false, allow_fallback: false)
@@ -34,7 +35,9 @@ if get_option('tests').allowed()
 endif
 
 subdir('lib')
-install_subdir('include/yonder', install_dir: get_option('includedir'))
-
-subdir('apps')
-subdir('test')
+subdir('python')
+if not wheel
+  install_subdir('include/yonder', install_dir: get_option('includedir'))
+  subdir('apps')
+  subdir('test')
+endif

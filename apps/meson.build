@@ -1,12 +1,15 @@
 vertex_buffer_dep = dependency('', required: false)
 
-if not get_option('tools').allowed()
+if not get_option('tools').disable_auto_if(meson.is_subproject()).allowed()
   subdir_done()
 endif
 
 gpu_read_server = executable('gpu_read_server', 'gpu_read_server.cpp', dependencies: yonder_dep)
 gpu_read_client = executable('gpu_read_client', 'gpu_read_client.cpp', dependencies: yonder_dep)
 map_fill = executable('map_fill', 'map_fill.cpp', dependencies: yonder_dep)
+if add_languages('c', native: false, required: false)
+  executable('c_read', 'c_read.c', dependencies: yonder_dep, override_options: ['c_std=c99'])
+endif
 subdir('opengl')
 if vertex_buffer_dep.found()
   executable('gl_read', 'gl_read.cpp', dependencies: vertex_buffer_dep)
@@ -65,3 +68,4 @@ yonder_tool = executable(
   dependencies: [verdicts_dep, drivers_dep, verbs_dep, cli11_dep, json_dep],
   install: true,
 )
+install_man('yonder.1')

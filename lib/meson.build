@@ -48,8 +48,23 @@ fabric_dep = declare_dependency(link_with: fabric_lib, dependencies: [base_dep, 
 libfabric_folder = libfabric_dep.get_variable(pkgconfig: 'libdir', default_value: '')
 run_path = libfabric_folder.startswith('/usr/lib') ? '' : libfabric_folder
 
-yonder_lib = shared_library(
+# Some of its threads and fork handlers last as long as the process.
+never_unloaded = '-Wl,-z,nodelete'
+as_shared_library = {
+  'link_args': [never_unloaded, '-Wl,--version-script=' + meson.current_source_dir() / 'yonder.map'],
+  'link_depends': 'yonder.map',
+  'version': meson.project_version(),
+  'soversion': 0,
+  'build_rpath': run_path,
+  'install_rpath': run_path,
+  'install': true,
+}
+
+c_sources = files('c/calls.cpp', 'c/context.cpp', 'c/regions.cpp', 'c/transfers.cpp')
+
+yonder_lib = build_target(
   'yonder',
+  c_sources,
   files(
     'api/atomics.cpp',
     'api/batch.cpp',
@@ -99,18 +114,37 @@ yonder_lib = shared_library(
     'transfer/step_local.cpp',
     'transfer/step_wire.cpp',
   ),
+  target_type: wheel ? 'static_library' : 'shared_library',
   cpp_args: '-DYONDER_VERSION="@0@"'.format(meson.project_version()),
   link_whole: memory_lib,
   dependencies: [drivers_dep, fabric_dep],
-  # Never unloaded, because some of its threads and fork handlers last as long as the process.
-  link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + meson.current_source_dir() / 'yonder.map'],
-  link_depends: 'yonder.map',
   gnu_symbol_visibility: 'inlineshidden',
-  version: meson.project_version(),
-  soversion: 0,
-  build_rpath: run_path,
-  install_rpath: run_path,
-  install: true,
+  kwargs: wheel ? {} : as_shared_library,
 )
-yonder_dep = declare_dependency(link_with: yonder_lib, include_directories: public_include)
+yonder_dep = declare_dependency(
+  link_with: yonder_lib,
+  link_args: wheel ? [never_unloaded, '-Wl,--exclude-libs,ALL'] : [],
+  include_directories: public_include,
+)
 meson.override_dependency('yonder', yonder_dep)
+
+if not wheel
+  import('pkgconfig').generate(
+    name: 'yonder',
+    description: 'One-sided access to another process\'s GPU or host memory',
+    libraries: ['-L${libdir}', '-lyonder'],
+    install_dir: get_option('libdir') / 'pkgconfig',
+  )
+  foreach name : ['yonder-config.cmake', 'yonder-config-version.cmake']
+    configure_file(
+      input: name + '.in',
+      output: name,
+      configuration: {
+        'VERSION': meson.project_version(),
+        'LIBDIR': get_option('prefix') / get_option('libdir'),
+        'INCLUDEDIR': get_option('prefix') / get_option('includedir'),
+      },
+      install_dir: get_option('libdir') / 'cmake' / 'yonder',
+    )
+  endforeach
+endif

@@ -12,6 +12,8 @@ if catch2_dep.version().version_compare('<3') and not strict_catch2_main.found()
 endif
 
 subdir('memory')
+subdir('c')
+subdir('python')
 subdir('cli')
 subdir('doctor')
 subdir('wire')

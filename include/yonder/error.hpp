@@ -33,7 +33,7 @@ enum class ErrorCode {
   device_failure = 21,
   fabric_failure = 22,
   system_failure = 23,
-  unsupported = 24,  ///< That kind of memory does not have the operation.
+  unsupported = 24,  ///< That memory, stream or release does not have the operation.
 };
 
 /// The enumerator's name, such as "out_of_range".

@@ -8,6 +8,7 @@ readonly build_packages=(
   libfabric-dev libfabric-bin rdma-core ibverbs-providers libibverbs-dev
   libsodium-dev libcli11-dev nlohmann-json3-dev 'libcatch2-dev|catch2'
 )
+readonly python_packages=(python3-dev python3-pybind11 pybind11-dev)
 declare -rA optional_packages=(
   [libamdhip64-dev]="the HIP back end"
   [libegl-dev]="the OpenGL example"
@@ -29,16 +30,25 @@ PKG_CONFIG_PATH, LD_LIBRARY_PATH and PATH."
 
 install_test_packages() {
   install_build_packages
+  install_packages "${python_packages[@]}"
   local name
   for name in "${!optional_packages[@]}"; do
     install_optional_package "$name" "${optional_packages[$name]}"
   done
 }
 
+# The Python tests skip what needs these, and PyTorch is large, so only `./dev test python` gets them.
+install_array_libraries() {
+  local name
+  for name in python3-numpy python3-torch python3-mpi4py openmpi-bin; do
+    install_optional_package "$name" "tests of the Python package"
+  done
+}
+
 # configure [MESON_OPTION...]
 configure() {
   local stamp=$build_dir/meson-private/optional-packages optional='' name
-  for name in "${!optional_packages[@]}"; do
+  for name in "${!optional_packages[@]}" "${python_packages[@]}"; do
     ! is_installed "$name" || optional+="$name,"
   done
   if [[ ! -f $build_dir/build.ninja ]]; then
@@ -74,7 +84,7 @@ build_everything() {
 # GPU runtimes are left out, because they do not run under the sanitizers.
 build_variant() {
   local build_dir=$build_dir/$1
-  local options=(-Dcuda=disabled -Dhip=disabled -Dtools=disabled -Doptimization=1 -Dcpp_args=-g1)
+  local options=(-Dcuda=disabled -Dhip=disabled -Dtools=disabled -Dpython=disabled -Doptimization=1 -Dcpp_args=-g1)
   shift
   while [[ $1 != -- ]]; do
     options+=("$1")

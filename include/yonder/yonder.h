@@ -1,0 +1,363 @@
+/* Yonder's C99 interface: its stable binary interface, for C and for other languages.
+ *
+ * Each function does what its C++ namesake does, and the C++ headers state the contracts.
+ * - A function that can fail returns a yonder_code, and then leaves its outputs alone.
+ * - Each handle that it gives is freed with its *_destroy function, in any order. Those take NULL.
+ * - A struct that can grow starts with its size. Make one with YONDER_STRUCT, which zeroes the
+ * rest. Zero always stands for the default, and so does a NULL pointer to options.
+ * - Times are in nanoseconds.
+ * - A string from a handle lasts as long as that handle, unless its function says otherwise. */
+#ifndef YONDER_YONDER_H
+#define YONDER_YONDER_H
+
+/* NOLINTBEGIN(modernize-*): this is C */
+#include <stddef.h>
+#include <stdint.h>
+
+#define YONDER_C_API __attribute__((visibility("default")))
+/* As in `YONDER_STRUCT(yonder_context_options, options);`. */
+#ifdef __cplusplus
+#define YONDER_STRUCT(type, name) \
+  type name{};                    \
+  (name).struct_size = sizeof(type)
+#else
+#define YONDER_STRUCT(type, name) type name = {.struct_size = sizeof(type)}
+#endif
+#define YONDER_FOREVER INT64_MAX
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum yonder_code {
+  YONDER_OK = 0,
+  YONDER_INVALID_ARGUMENT = 1,
+  YONDER_OUT_OF_RANGE = 2,
+  YONDER_ACCESS_DENIED = 3,
+  YONDER_NOT_FOUND = 4,
+  YONDER_ALREADY_EXISTS = 5,
+  YONDER_REGION_CLOSED = 6,
+  YONDER_CONNECTION_REFUSED = 7,
+  YONDER_ADDRESS_IN_USE = 8,
+  YONDER_UNREACHABLE = 9,
+  YONDER_NO_PROVIDER = 10,
+  YONDER_INCOMPATIBLE_PEER = 11,
+  YONDER_AUTHENTICATION_FAILED = 12,
+  YONDER_DISCONNECTED = 13,
+  YONDER_TIMED_OUT = 14,
+  YONDER_CANCELLED = 15,
+  YONDER_CONTEXT_CLOSED = 16,
+  YONDER_NO_DEVICE = 17,
+  YONDER_OUT_OF_RESOURCES = 18,
+  YONDER_LIMIT_EXCEEDED = 19,
+  YONDER_FALLBACK_REFUSED = 20,
+  YONDER_DEVICE_FAILURE = 21,
+  YONDER_FABRIC_FAILURE = 22,
+  YONDER_SYSTEM_FAILURE = 23,
+  YONDER_UNSUPPORTED = 24
+} yonder_code;
+
+/* These are passed as int32_t. */
+enum { YONDER_HOST = 0, YONDER_CUDA = 1, YONDER_HIP = 2, YONDER_SIM = 3 };
+enum { YONDER_READ = 1, YONDER_WRITE = 2, YONDER_READ_WRITE = 3 };
+enum {
+  YONDER_DIRECT = 0,
+  YONDER_LOCAL = 1,
+  YONDER_PACKED = 2,
+  YONDER_BOUNCED = 3,
+  YONDER_STAGED = 4
+};
+enum { YONDER_PENDING = 0, YONDER_DONE = 1, YONDER_FAILED = 2 };
+enum { YONDER_DEFAULT = 0, YONDER_OFF = 1, YONDER_ON = 2 };
+enum {
+  YONDER_LOG_OFF = 1,
+  YONDER_LOG_ERROR = 2,
+  YONDER_LOG_WARN = 3,
+  YONDER_LOG_INFO = 4,
+  YONDER_LOG_DEBUG = 5
+};
+enum { YONDER_FETCH_ADD = 0, YONDER_EXCHANGE = 1, YONDER_COMPARE_EXCHANGE = 2 };
+
+typedef struct yonder_context yonder_context;
+typedef struct yonder_buffer yonder_buffer;
+typedef struct yonder_registration yonder_registration;
+typedef struct yonder_region yonder_region;
+typedef struct yonder_descriptor yonder_descriptor;
+typedef struct yonder_peer yonder_peer;
+typedef struct yonder_remote yonder_remote;
+typedef struct yonder_mapping yonder_mapping;
+typedef struct yonder_batch yonder_batch;
+typedef struct yonder_transfer yonder_transfer;
+typedef struct yonder_notification yonder_notification;
+
+typedef struct yonder_memory {
+  int32_t kind;
+  int32_t device;
+} yonder_memory;
+
+typedef struct yonder_stream {
+  yonder_memory gpu;
+  void* handle;
+} yonder_stream;
+
+typedef struct yonder_piece {
+  uint64_t remote_offset;
+  uint64_t local_offset;
+  uint64_t size;
+} yonder_piece;
+
+typedef struct yonder_context_options {
+  size_t struct_size;
+  const char* listen;
+  const char* provider;
+  const char* nics; /* Separated by commas. */
+  const char* token;
+  int32_t insecure;
+  int32_t local; /* YONDER_OFF or YONDER_ON. */
+  uint32_t lanes;
+  uint32_t notification_limit;
+  uint64_t staging_limit;
+  uint64_t pack_below; /* 1 packs nothing. */
+  int64_t timeout;
+  int64_t peer_timeout;
+  int64_t close_timeout;
+  int64_t log_level;
+  void (*log)(void* user, int32_t level, const char* line);
+  void* log_user;
+} yonder_context_options;
+
+typedef struct yonder_transfer_options {
+  size_t struct_size;
+  int64_t timeout;
+  int64_t refuse_fallback;
+  const yonder_stream* after;
+  const void* notify; /* NULL for no notification. */
+  size_t notify_size;
+} yonder_transfer_options;
+
+typedef struct yonder_region_spec {
+  size_t struct_size;
+  const char* name;
+  void* data;
+  uint64_t size;
+  int64_t access; /* By default YONDER_READ. */
+  const void* metadata;
+  size_t metadata_size;
+} yonder_region_spec;
+
+/* The library fills these three in, as far as struct_size reaches. */
+
+typedef struct yonder_region_info {
+  size_t struct_size;
+  const char* name;
+  size_t name_size;
+  const char* metadata;
+  size_t metadata_size;
+  uint64_t size;
+  int64_t access;
+  yonder_memory memory;
+  uint64_t owner;
+  uint64_t id;
+  size_t key_count;
+} yonder_region_info;
+
+typedef struct yonder_path {
+  size_t struct_size;
+  int32_t route;
+  int32_t initiator;
+  int32_t owner;
+  uint32_t lanes;
+  const char* provider;
+  const char* reason;
+  const char* text; /* All of it in one line. */
+} yonder_path;
+
+typedef struct yonder_counters {
+  size_t struct_size;
+  uint64_t transfers[8]; /* By route. */
+  uint64_t bytes[8];
+  uint64_t failed;
+  int64_t total_latency;
+  int64_t max_latency;
+} yonder_counters;
+
+YONDER_C_API const char* yonder_version(void);
+/* The cause and remedy of this thread's last failure. It lasts until the next one. */
+YONDER_C_API const char* yonder_last_error(void);
+YONDER_C_API const char* yonder_code_name(int32_t code);
+
+YONDER_C_API yonder_code yonder_memory_parse(const char* text, yonder_memory* memory);
+YONDER_C_API yonder_code yonder_memory_best_gpu(yonder_memory* memory);
+YONDER_C_API yonder_code yonder_memory_of(const void* pointer, yonder_memory* memory);
+/* Stores up to `capacity` of them, and gives how many there are. */
+YONDER_C_API yonder_code yonder_memory_available(yonder_memory* memories, size_t capacity,
+                                                 size_t* count);
+YONDER_C_API yonder_code yonder_copy(void* to, const void* from, uint64_t size);
+
+YONDER_C_API yonder_code yonder_context_create(const yonder_context_options* options,
+                                               yonder_context** context);
+YONDER_C_API void yonder_context_destroy(yonder_context* context);
+YONDER_C_API const char* yonder_context_address(const yonder_context* context);
+YONDER_C_API yonder_code yonder_context_counters(const yonder_context* context,
+                                                 yonder_counters* counters);
+YONDER_C_API yonder_code yonder_context_staging_bytes(const yonder_context* context,
+                                                      uint64_t* bytes);
+YONDER_C_API yonder_code yonder_context_event_fd(const yonder_context* context, int* fd);
+/* Sets `found` to 0 or 1. */
+YONDER_C_API yonder_code yonder_context_take_ended(const yonder_context* context, uint64_t* tag,
+                                                   int* found);
+
+YONDER_C_API yonder_code yonder_allocate(const yonder_context* context, uint64_t size,
+                                         yonder_memory memory, yonder_buffer** buffer);
+YONDER_C_API void* yonder_buffer_data(const yonder_buffer* buffer);
+YONDER_C_API uint64_t yonder_buffer_size(const yonder_buffer* buffer);
+YONDER_C_API void yonder_buffer_destroy(yonder_buffer* buffer);
+YONDER_C_API yonder_code yonder_register(const yonder_context* context, void* data, uint64_t size,
+                                         yonder_registration** registration);
+YONDER_C_API void yonder_registration_destroy(yonder_registration* registration);
+
+YONDER_C_API yonder_code yonder_expose(const yonder_context* context, const char* name, void* data,
+                                       uint64_t size, int32_t access, yonder_region** region);
+/* `specs` and `regions` are arrays of `count`. */
+YONDER_C_API yonder_code yonder_expose_all(const yonder_context* context,
+                                           const yonder_region_spec* specs, size_t count,
+                                           yonder_region** regions);
+YONDER_C_API yonder_code yonder_region_descriptor(const yonder_region* region,
+                                                  yonder_descriptor** descriptor);
+/* `expected` matters only to YONDER_COMPARE_EXCHANGE. */
+YONDER_C_API yonder_code yonder_region_atomic(const yonder_region* region, int32_t operation,
+                                              uint64_t offset, uint64_t expected, uint64_t value,
+                                              uint64_t* old_value);
+/* Closes it. */
+YONDER_C_API void yonder_region_destroy(yonder_region* region);
+
+YONDER_C_API yonder_code yonder_descriptor_info(const yonder_descriptor* descriptor,
+                                                yonder_region_info* info);
+/* `raw_size` is 0 unless the provider has raw keys. */
+YONDER_C_API yonder_code yonder_descriptor_key(const yonder_descriptor* descriptor, size_t index,
+                                               uint64_t* base, uint64_t* key, const void** raw,
+                                               size_t* raw_size);
+/* The bytes last as long as the descriptor. */
+YONDER_C_API yonder_code yonder_descriptor_serialize(const yonder_descriptor* descriptor,
+                                                     const void** bytes, size_t* size);
+YONDER_C_API yonder_code yonder_descriptor_deserialize(const void* bytes, size_t size,
+                                                       yonder_descriptor** descriptor);
+YONDER_C_API void yonder_descriptor_destroy(yonder_descriptor* descriptor);
+
+YONDER_C_API yonder_code yonder_connect(const yonder_context* context, const char* address,
+                                        int64_t timeout, yonder_peer** peer);
+YONDER_C_API yonder_code yonder_accept(const yonder_context* context, int64_t timeout,
+                                       yonder_peer** peer);
+YONDER_C_API const char* yonder_peer_address(const yonder_peer* peer);
+YONDER_C_API const char* yonder_peer_provider(const yonder_peer* peer);
+YONDER_C_API yonder_code yonder_peer_counters(const yonder_peer* peer, yonder_counters* counters);
+/* Calls `visit` for each named region. The descriptor lasts for that call. */
+YONDER_C_API yonder_code yonder_peer_list(const yonder_peer* peer,
+                                          void (*visit)(void* user,
+                                                        const yonder_descriptor* descriptor),
+                                          void* user);
+/* Returns 1 if it has ended within `patience`, which may be 0. */
+YONDER_C_API int yonder_peer_wait_for_disconnect(const yonder_peer* peer, int64_t patience);
+YONDER_C_API yonder_code yonder_peer_disconnect(const yonder_peer* peer);
+YONDER_C_API void yonder_peer_destroy(yonder_peer* peer);
+
+YONDER_C_API yonder_code yonder_open(const yonder_peer* peer, const char* name,
+                                     yonder_remote** remote);
+YONDER_C_API yonder_code yonder_open_all(const yonder_peer* peer, const char* const* names,
+                                         size_t count, yonder_remote** remotes);
+YONDER_C_API yonder_code yonder_open_descriptors(const yonder_peer* peer,
+                                                 yonder_descriptor* const* descriptors,
+                                                 size_t count, yonder_remote** remotes);
+YONDER_C_API uint64_t yonder_remote_size(const yonder_remote* remote);
+YONDER_C_API yonder_code yonder_remote_descriptor(const yonder_remote* remote,
+                                                  yonder_descriptor** descriptor);
+YONDER_C_API yonder_code yonder_remote_atomic(const yonder_remote* remote, int32_t operation,
+                                              uint64_t offset, uint64_t expected, uint64_t value,
+                                              uint64_t* old_value);
+YONDER_C_API void yonder_remote_destroy(yonder_remote* remote);
+
+/* `gpu` may be NULL. Where the region cannot be mapped, the mapping has a reason and no data. */
+YONDER_C_API yonder_code yonder_map(const yonder_remote* remote, const yonder_memory* gpu,
+                                    yonder_mapping** mapping);
+YONDER_C_API void* yonder_mapping_data(const yonder_mapping* mapping);
+YONDER_C_API const char* yonder_mapping_reason(const yonder_mapping* mapping);
+YONDER_C_API void yonder_mapping_destroy(yonder_mapping* mapping);
+
+YONDER_C_API yonder_code yonder_batch_create(yonder_batch** batch);
+YONDER_C_API yonder_code yonder_batch_add(yonder_batch* batch, const yonder_remote* remote,
+                                          void* local, uint64_t local_size,
+                                          const yonder_piece* pieces, size_t count);
+YONDER_C_API yonder_code yonder_batch_add_strided(yonder_batch* batch, const yonder_remote* remote,
+                                                  void* local, uint64_t local_size,
+                                                  yonder_piece first, uint64_t count,
+                                                  uint64_t remote_stride, uint64_t local_stride);
+YONDER_C_API yonder_code yonder_batch_add_pages(yonder_batch* batch, const yonder_remote* remote,
+                                                void* local, uint64_t local_size,
+                                                uint64_t page_size, const uint64_t* remote_pages,
+                                                const uint64_t* local_pages, size_t count);
+YONDER_C_API size_t yonder_batch_piece_count(const yonder_batch* batch);
+YONDER_C_API uint64_t yonder_batch_byte_count(const yonder_batch* batch);
+YONDER_C_API void yonder_batch_clear(yonder_batch* batch);
+YONDER_C_API void yonder_batch_destroy(yonder_batch* batch);
+
+/* These five fail only for a bad handle or bad options. The transfer reports all else. */
+YONDER_C_API yonder_code yonder_read(const yonder_remote* remote, uint64_t offset, void* to,
+                                     uint64_t size, const yonder_transfer_options* options,
+                                     yonder_transfer** transfer);
+YONDER_C_API yonder_code yonder_write(const yonder_remote* remote, uint64_t offset,
+                                      const void* from, uint64_t size,
+                                      const yonder_transfer_options* options,
+                                      yonder_transfer** transfer);
+YONDER_C_API yonder_code yonder_read_batch(const yonder_peer* peer, const yonder_batch* batch,
+                                           const yonder_transfer_options* options,
+                                           yonder_transfer** transfer);
+YONDER_C_API yonder_code yonder_write_batch(const yonder_peer* peer, const yonder_batch* batch,
+                                            const yonder_transfer_options* options,
+                                            yonder_transfer** transfer);
+YONDER_C_API yonder_code yonder_notify(const yonder_peer* peer, const void* message, size_t size,
+                                       const yonder_transfer_options* options,
+                                       yonder_transfer** transfer);
+
+/* Waits for the end, and returns how it went. A `timeout` other than 0 ends it after that long. */
+YONDER_C_API yonder_code yonder_transfer_wait(const yonder_transfer* transfer, int64_t timeout);
+/* Returns its status after waiting at most `patience`, which may be 0. */
+YONDER_C_API int32_t yonder_transfer_wait_for(const yonder_transfer* transfer, int64_t patience);
+/* Sets `held`, unless that is NULL, to 0 if this call did the waiting, and else to 1. */
+YONDER_C_API yonder_code yonder_transfer_wait_in(const yonder_transfer* transfer,
+                                                 yonder_stream stream, int kernels_are_loaded,
+                                                 int* held);
+/* The path's strings last until this thread asks for another path. */
+YONDER_C_API yonder_code yonder_transfer_path(const yonder_transfer* transfer, yonder_path* path);
+YONDER_C_API yonder_code yonder_transfer_cancel(const yonder_transfer* transfer);
+/* `message` is empty on success, and lasts for that call. */
+YONDER_C_API yonder_code yonder_transfer_on_end(const yonder_transfer* transfer,
+                                                void (*callback)(void* user, yonder_code code,
+                                                                 const char* message),
+                                                void* user);
+YONDER_C_API yonder_code yonder_transfer_report_end(const yonder_transfer* transfer, uint64_t tag);
+/* Frees the handle, and lets the transfer run on. */
+YONDER_C_API void yonder_transfer_detach(yonder_transfer* transfer);
+/* Cancels it if it is pending, and waits for its end. */
+YONDER_C_API void yonder_transfer_destroy(yonder_transfer* transfer);
+
+/* Gives NULL if none comes within `patience`, which may be 0. */
+YONDER_C_API yonder_code yonder_receive(const yonder_context* context, int64_t patience,
+                                        yonder_notification** notification);
+/* The callback owns each notification. */
+YONDER_C_API yonder_code yonder_on_notification(const yonder_context* context,
+                                                void (*callback)(void* user,
+                                                                 yonder_notification* notification),
+                                                void* user);
+/* It is followed by a zero byte. `size` may be NULL. */
+YONDER_C_API const char* yonder_notification_message(const yonder_notification* notification,
+                                                     size_t* size);
+/* The peer is the notification's, and lasts as long. */
+YONDER_C_API const yonder_peer* yonder_notification_sender(const yonder_notification* notification);
+YONDER_C_API void yonder_notification_destroy(yonder_notification* notification);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*) */
+
+#endif

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "yonder/yonder.h"
+#include "yonder/yonder.hpp"
+
+struct yonder_context {
+  yonder::Context value;
+};
+struct yonder_buffer {
+  yonder::Buffer value;
+};
+struct yonder_registration {
+  yonder::Registration value;
+};
+struct yonder_region {
+  yonder::Region value;
+};
+struct yonder_peer {
+  yonder::Peer value;
+};
+struct yonder_remote {
+  yonder::RemoteRegion value;
+};
+struct yonder_mapping {
+  yonder::Mapping value;
+};
+struct yonder_batch {
+  yonder::Batch value;
+};
+struct yonder_transfer {
+  yonder::Transfer value;
+};
+struct yonder_descriptor {
+  yonder::Descriptor value;
+  std::vector<std::byte> encoded = value.serialize();
+};
+struct yonder_notification {
+  yonder_peer sender;
+  std::string message;
+};

@@ -1,0 +1,86 @@
+// Memory: what Python cannot find out, or offer, by itself.
+#include "glue.hpp"
+
+namespace yonder::python {
+namespace {
+
+/// The start of DLPack's DLManagedTensor.
+struct DlTensor {
+  void* data;
+  std::int32_t device_type;
+  std::int32_t device_id;
+  std::int32_t dimensions;
+  std::uint8_t type_code;
+  std::uint8_t type_bits;
+  std::uint16_t type_lanes;
+  const std::int64_t* shape;
+  const std::int64_t* strides;
+  std::uint64_t byte_offset;
+};
+
+/// The capsule is left unconsumed, so it keeps the tensor alive and frees it.
+py::tuple unpack_dlpack(const py::capsule& capsule) {
+  const auto* tensor =
+      static_cast<const DlTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
+  if (tensor == nullptr) {
+    throw py::error_already_set();
+  }
+  const auto list_of = [&](const std::int64_t* numbers) {
+    return numbers != nullptr ? std::vector(numbers, numbers + tensor->dimensions)
+                              : std::vector<std::int64_t>();
+  };
+  return py::make_tuple(reinterpret_cast<std::uintptr_t>(tensor->data) + tensor->byte_offset,
+                        tensor->type_code, tensor->type_bits * tensor->type_lanes,
+                        list_of(tensor->shape), list_of(tensor->strides));
+}
+
+/// Host memory for the buffer protocol, and whatever keeps it allocated.
+struct HostBytes {
+  Extent extent;
+  bool writable;
+  py::object keeper;
+};
+
+}  // namespace
+
+void bind_arrays(py::module_& core) {
+  core.def("unpack_dlpack", &unpack_dlpack);
+  core.def("address_of", [](const py::memoryview& view) {
+    return reinterpret_cast<std::uintptr_t>(PyMemoryView_GET_BUFFER(view.ptr())->buf);
+  });
+  core.def(
+      "copy", [](Extent to, Extent from) { copy(span_of(to), span_of(from)); }, WithoutGil());
+  core.def(
+      "parse_memory", [](const std::string& text) { return to_string(Memory::parse(text)); },
+      WithoutGil());
+  core.def("memory_of", [](std::uintptr_t address) {
+    return to_string(Memory::of(reinterpret_cast<void*>(address)));
+  });
+  core.def(
+      "available_memory",
+      [] {
+        std::vector<std::string> names;
+        for (const Memory memory : Memory::available()) {
+          names.push_back(to_string(memory));
+        }
+        return names;
+      },
+      WithoutGil());
+
+  py::class_<HostBytes>(core, "HostBytes", py::buffer_protocol())
+      .def(py::init<Extent, bool, py::object>())
+      .def_buffer([](const HostBytes& bytes) {
+        return py::buffer_info(static_cast<std::uint8_t*>(span_of(bytes.extent).data()),
+                               static_cast<py::ssize_t>(bytes.extent.second), !bytes.writable);
+      });
+  py::class_<Buffer, std::shared_ptr<Buffer>>(core, "Buffer")
+      .def("address",
+           [](const Buffer& buffer) { return reinterpret_cast<std::uintptr_t>(buffer.data()); });
+  const py::class_<Registration, std::shared_ptr<Registration>> registration(core, "Registration");
+  py::class_<Mapping, std::shared_ptr<Mapping>>(core, "Mapping")
+      .def("address",
+           [](const Mapping& mapping) { return reinterpret_cast<std::uintptr_t>(mapping.data()); })
+      .def("reason", &Mapping::reason);
+}
+
+}  // namespace yonder::python

@@ -1,0 +1,204 @@
+// Contexts, peers and regions.
+#include "glue.hpp"
+
+namespace yonder::python {
+namespace {
+
+using ContextPointer = std::shared_ptr<Context>;
+using PeerPointer = std::shared_ptr<Peer>;
+using RemotePointer = std::shared_ptr<RemoteRegion>;
+
+py::bytes bytes_of(const std::vector<std::byte>& bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+py::tuple tuple_of(const Counters& counters) {
+  py::dict by_route;
+  for (const Route route :
+       {Route::direct, Route::local, Route::packed, Route::bounced, Route::staged}) {
+    by_route[py::cast(to_string(route))] =
+        py::make_tuple(counters.on(route).transfers, counters.on(route).bytes);
+  }
+  const auto seconds = [](Duration time) { return std::chrono::duration<double>(time).count(); };
+  return py::make_tuple(by_route, counters.failed, seconds(counters.total_latency),
+                        seconds(counters.max_latency));
+}
+
+py::tuple tuple_of(Notification notification) {
+  return py::make_tuple(hold(std::move(notification.sender)), py::bytes(notification.message));
+}
+
+/// `kind` is 0 to add, 1 to exchange, and 2 to compare and exchange.
+template <typename AnyRegion>
+std::uint64_t apply(const AnyRegion& region, int kind, std::uint64_t offset, std::uint64_t expected,
+                    std::uint64_t value) {
+  return kind == 0   ? region.fetch_add(offset, value)
+         : kind == 1 ? region.exchange(offset, value)
+                     : region.compare_exchange(offset, expected, value);
+}
+
+ContextOptions options_of(const py::dict& given) {
+  ContextOptions options;
+  const auto take = [&]<typename Value>(const char* name, Value& option) {
+    if (!given[name].is_none()) {
+      if constexpr (std::is_same_v<Value, Duration>) {
+        option = duration_of(given[name].cast<double>());
+      } else {
+        option = given[name].cast<Value>();
+      }
+    }
+  };
+  take("listen", options.listen);
+  take("provider", options.provider);
+  take("nics", options.nics);
+  take("token", options.token);
+  take("insecure", options.insecure);
+  take("local", options.local);
+  take("lanes", options.lanes);
+  take("staging_limit", options.staging_limit);
+  take("pack_below", options.pack_below);
+  take("notification_limit", options.notification_limit);
+  take("timeout", options.timeout);
+  take("peer_timeout", options.peer_timeout);
+  take("close_timeout", options.close_timeout);
+  return options;
+}
+
+void bind_regions(py::module_& core) {
+  py::class_<Descriptor>(core, "Descriptor")
+      .def(py::init([](const std::string& bytes) {
+        return Descriptor::deserialize(std::as_bytes(std::span(bytes)));
+      }))
+      .def("serialize",
+           [](const Descriptor& descriptor) { return bytes_of(descriptor.serialize()); })
+      .def("name", [](const Descriptor& descriptor) { return py::bytes(descriptor.name); })
+      .def("metadata", [](const Descriptor& descriptor) { return py::bytes(descriptor.metadata); })
+      .def("size", [](const Descriptor& descriptor) { return descriptor.size; })
+      .def("access", [](const Descriptor& descriptor) { return to_string(descriptor.access); })
+      .def("memory", [](const Descriptor& descriptor) { return to_string(descriptor.memory); });
+  py::class_<Region, std::shared_ptr<Region>>(core, "Region")
+      .def("descriptor", &Region::descriptor, py::return_value_policy::copy)
+      .def("apply", &apply<Region>)
+      .def("close", &Region::close, WithoutGil());
+  py::class_<RemoteRegion, RemotePointer>(core, "RemoteRegion")
+      .def("descriptor", &RemoteRegion::descriptor, py::return_value_policy::copy)
+      .def("apply",
+           [](const RemotePointer& remote, int kind, std::uint64_t offset, std::uint64_t expected,
+              std::uint64_t value) {
+             return interruptibly([=] { return apply(*remote, kind, offset, expected, value); });
+           })
+      .def(
+          "map",
+          [](const RemoteRegion& remote, const std::string& memory) {
+            return hold(remote.map(Memory::parse(memory)));
+          },
+          WithoutGil())
+      .def(
+          "move",
+          [](const RemoteRegion& remote, bool write, std::uint64_t offset, Extent local,
+             const TransferOptions& options) {
+            return hold(write ? remote.write(offset, span_of(local), options)
+                              : remote.read(offset, span_of(local), options));
+          },
+          WithoutGil());
+}
+
+void bind_peer(py::module_& core) {
+  py::class_<Peer, PeerPointer>(core, "Peer")
+      .def("open_names",
+           [](const PeerPointer& peer, const std::vector<std::string>& names) {
+             return interruptibly([=] { return hold_all(peer->open_all(names)); });
+           })
+      .def("open_descriptors",
+           [](const PeerPointer& peer, const std::vector<Descriptor>& descriptors) {
+             return interruptibly([=] { return hold_all(peer->open_all(descriptors)); });
+           })
+      .def("list",
+           [](const PeerPointer& peer) { return interruptibly([=] { return peer->list(); }); })
+      // With the GIL, so that no other thread changes the batch meanwhile.
+      .def("move",
+           [](const Peer& peer, bool write, const Batch& batch, const TransferOptions& options) {
+             return hold(write ? peer.write(batch, options) : peer.read(batch, options));
+           })
+      .def("address", &Peer::address)
+      .def("provider", &Peer::provider)
+      .def("counters", [](const Peer& peer) { return tuple_of(peer.counters()); })
+      .def(
+          "wait_for_disconnect",
+          [](const Peer& peer, double patience) {
+            return peer.wait_for_disconnect(duration_of(patience));
+          },
+          WithoutGil())
+      .def("disconnect", &Peer::disconnect, WithoutGil());
+}
+
+}  // namespace
+
+void bind_context(py::module_& core) {
+  bind_regions(core);
+  bind_peer(core);
+  using Spec = std::tuple<std::string, Extent, int, std::string>;
+  py::class_<Context, ContextPointer>(core, "Context")
+      .def(py::init([](const py::dict& given) {
+        const ContextOptions options = options_of(given);
+        const py::gil_scoped_release released;
+        return hold(Context(options));
+      }))
+      .def("address", &Context::address)
+      .def(
+          "allocate",
+          [](const Context& context, std::uint64_t size, const std::string& memory) {
+            return hold(context.allocate(size, Memory::parse(memory)));
+          },
+          WithoutGil())
+      .def(
+          "register",
+          [](const Context& context, Extent memory) {
+            return hold(context.register_memory(span_of(memory)));
+          },
+          WithoutGil())
+      .def(
+          "expose_all",
+          [](const Context& context, const std::vector<Spec>& given) {
+            std::vector<RegionSpec> specs;
+            specs.reserve(given.size());
+            for (const auto& [name, memory, access, metadata] : given) {
+              specs.push_back({name, span_of(memory), static_cast<Access>(access), metadata});
+            }
+            return hold_all(context.expose_all(specs));
+          },
+          WithoutGil())
+      .def("connect",
+           [](const ContextPointer& context, const std::string& address,
+              std::optional<double> timeout) {
+             return interruptibly(
+                 [=] { return hold(context->connect(address, duration_of(timeout))); });
+           })
+      .def(
+          "accept",
+          [](const Context& context, double patience) {
+            return hold(context.accept(duration_of(patience)));
+          },
+          WithoutGil())
+      .def("receive",
+           [](const Context& context, double patience) -> py::object {
+             std::optional<Notification> received;
+             {
+               const py::gil_scoped_release released;
+               received = context.receive(duration_of(patience));
+             }
+             return received ? py::object(tuple_of(std::move(*received))) : py::none();
+           })
+      .def("on_notification",
+           [](const Context& context, py::function function) {
+             context.on_notification(
+                 [callback = Callback(std::move(function))](Notification notification) {
+                   callback([&] { return tuple_of(std::move(notification)); });
+                 });
+           })
+      .def("event_fd", &Context::event_fd)
+      .def("counters", [](const Context& context) { return tuple_of(context.counters()); })
+      .def("staging_bytes", &Context::staging_bytes);
+}
+
+}  // namespace yonder::python

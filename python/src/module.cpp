@@ -1,0 +1,31 @@
+#include "glue.hpp"
+
+namespace yonder::python {
+
+py::object exception_of(const Error& error) {
+  return py::module_::import("yonder._errors")
+      .attr("from_code")(to_string(error.code()), error.what());
+}
+
+}  // namespace yonder::python
+
+PYBIND11_MODULE(_core, core) {
+  namespace python = yonder::python;
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11 fixes the signature
+  pybind11::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const yonder::Error& error) {
+      try {
+        const pybind11::object exception = python::exception_of(error);
+        PyErr_SetObject(pybind11::type::handle_of(exception).ptr(), exception.ptr());
+      } catch (pybind11::error_already_set& interruption) {
+        interruption.restore();  // A pending Ctrl-C is raised in the first Python code that runs.
+      }
+    }
+  });
+  core.attr("version") = yonder::version();
+  python::bind_arrays(core);
+  python::bind_transfers(core);
+  python::bind_context(core);
+}

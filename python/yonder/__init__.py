@@ -1,0 +1,56 @@
+"""One-sided access to another process's GPU or host memory."""
+
+from yonder._context import Access, Context
+from yonder._core import version as __version__
+from yonder._errors import (
+    AccessError,
+    ArgumentError,
+    DeadlineError,
+    Error,
+    NotFoundError,
+    PeerError,
+)
+from yonder._memory import Buffer, Mapping, Registration, available_memory, copy
+from yonder._peer import Counters, Notification, Peer
+from yonder._regions import Batch, Descriptor, Region, Regions, RemoteRegion
+from yonder._transfers import Path, Transfer
+
+__all__ = [
+    "Access",
+    "AccessError",
+    "ArgumentError",
+    "Batch",
+    "Buffer",
+    "Context",
+    "Counters",
+    "DeadlineError",
+    "Descriptor",
+    "Error",
+    "Mapping",
+    "NotFoundError",
+    "Notification",
+    "Path",
+    "Peer",
+    "PeerError",
+    "Region",
+    "Regions",
+    "Registration",
+    "RemoteRegion",
+    "Transfer",
+    "__version__",
+    "available_memory",
+    "copy",
+]
+
+# Pickles name these, so they must not depend on the private modules.
+for _kind in (
+    AccessError,
+    ArgumentError,
+    DeadlineError,
+    Descriptor,
+    Error,
+    NotFoundError,
+    PeerError,
+):
+    _kind.__module__ = __name__
+Descriptor.from_bytes.__module__ = __name__

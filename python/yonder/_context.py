@@ -1,0 +1,191 @@
+"""One participant."""
+
+import asyncio
+import atexit
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+from yonder import _core
+from yonder._arrays import Stream, resolve, unsigned
+from yonder._errors import ArgumentError, DeadlineError, Error
+from yonder._memory import Buffer, Closing, Registration
+from yonder._peer import Counters, Notification, Peer
+from yonder._regions import Region, Regions, encode_name
+from yonder._transfers import Running, patiences
+
+Access = Literal["read", "write", "read_write"]
+_RIGHTS = {"read": 1, "write": 2, "read_write": 3}
+
+_open_contexts: "set[Context]" = set()
+
+
+@atexit.register
+def _close_contexts() -> None:
+    """Their threads must not run callbacks, or touch arrays, while the interpreter ends."""
+    for context in list(_open_contexts):
+        context.close()
+
+
+class Context(Closing):
+    """Exposes arrays, connects to peers, and serves them on threads of its own until it is closed.
+
+    The options are those of docs/configuration.md, with times in seconds.
+    """
+
+    def __init__(
+        self,
+        listen: str | None = None,
+        *,
+        provider: str | None = None,
+        nics: Sequence[str] | None = None,
+        token: str | None = None,
+        insecure: bool | None = None,
+        local: bool | None = None,
+        lanes: int | None = None,
+        staging_limit: int | None = None,
+        pack_below: int | None = None,
+        notification_limit: int | None = None,
+        timeout: float | None = None,
+        peer_timeout: float | None = None,
+        close_timeout: float | None = None,
+    ) -> None:
+        options = {name: value for name, value in locals().items() if name != "self"}
+        try:
+            self._handle: _core.Context | None = _core.Context(options)
+        except RuntimeError as error:
+            given = {
+                name: value
+                for name, value in options.items()
+                if value is not None and name != "token"
+            }
+            raise ArgumentError(f"an option has the wrong type or sign: {given}") from error
+        self._running = Running()
+        self._exposed: set[Region] = set()
+        self._receivers: dict[asyncio.AbstractEventLoop, set[asyncio.Event]] = {}
+        self.address = self._core.address()
+        _open_contexts.add(self)
+
+    @property
+    def _core(self) -> "_core.Context":
+        if self._handle is None:
+            raise Error("the context was closed", "context_closed")
+        return self._handle
+
+    def close(self) -> None:
+        """Ends its transfers, connections and regions."""
+        for loop, receivers in list(self._receivers.items()):
+            for receiver in list(receivers):
+                if not loop.is_closed():
+                    loop.call_soon_threadsafe(receiver.set)
+        self._handle = None
+        # Another thread may still be inside a call, and so keep the context for a moment.
+        for region in list(self._exposed):
+            region.close()
+        self._running.close()
+        _open_contexts.discard(self)
+
+    def allocate(self, size: int, memory: str = "host") -> Buffer:
+        """`memory` is "host", "cuda[:N]", "hip[:N]", "sim" or "auto"."""
+        memory = _core.parse_memory(memory)
+        return Buffer(self._core.allocate(unsigned(size, "the size"), memory), size, memory, True)
+
+    def register(self, array: object) -> Registration:
+        """Optional: keeps the array registered, so that transfers skip that cost."""
+        found = resolve(array, "the array")
+        return Registration(self._core.register(found.extent), found.keeper)
+
+    def expose(self, name: str, array: object, access: Access = "read") -> Region:
+        """Lets peers reach the array's live bytes, with its dtype and shape."""
+        return self.expose_all({name: array}, access)[name]
+
+    def expose_all(
+        self, arrays: Mapping[str, object], access: Access = "read", *, prefix: str = ""
+    ) -> Regions:
+        """Exposes each tensor of a `state_dict` as `prefix + key`: all of them, or none.
+
+        It first waits for PyTorch's current stream. Other kernels must have finished.
+        """
+        if access not in _RIGHTS:
+            raise ArgumentError(f"access is {access!r}; use one of {', '.join(_RIGHTS)}")
+        streams: dict[Any, Stream] = {}
+        found = {
+            key: resolve(array, repr(key), writable=access != "read", streams=streams)
+            for key, array in arrays.items()
+        }
+        for device in streams:
+            sys.modules["torch"].cuda.current_stream(device).synchronize()
+        cores = self._core.expose_all(
+            [
+                (
+                    encode_name(prefix) + encode_name(key),
+                    array.extent,
+                    _RIGHTS[access],
+                    array.layout.encode(),
+                )
+                for key, array in found.items()
+            ]
+        )
+        return Regions(
+            {
+                key: Region(core, array.keeper, self._exposed)
+                for (key, array), core in zip(found.items(), cores, strict=True)
+            }
+        )
+
+    def connect(self, address: str, timeout: float | None = None) -> Peer:
+        return Peer(self._core.connect(address, timeout), self._running)
+
+    def accept(self, timeout: float | None = None) -> Peer:
+        """The next peer that connected. Peers are served whether or not they are accepted."""
+        for patience in patiences(timeout):
+            try:
+                return Peer(self._core.accept(patience), self._running)
+            except DeadlineError:
+                continue
+        raise DeadlineError(f"no peer connected to {self.address} within {timeout} s", "timed_out")
+
+    def receive(self, patience: float | None = None) -> Notification | None:
+        """The oldest notification, or None if none comes within that many seconds."""
+        for part in patiences(patience):
+            if received := self._core.receive(part):
+                return Notification(Peer(received[0], self._running), received[1])
+        return None
+
+    async def receive_async(self) -> Notification:
+        loop, stirred = asyncio.get_running_loop(), asyncio.Event()
+        descriptor = self._core.event_fd()
+        # A loop has one reader for each descriptor, so its tasks share that.
+        receivers = self._receivers.setdefault(loop, set())
+        if not receivers:
+            loop.add_reader(descriptor, _wake, receivers)
+        receivers.add(stirred)
+        try:
+            while (notification := self.receive(0)) is None:
+                await stirred.wait()
+                stirred.clear()
+            return notification
+        finally:
+            receivers.remove(stirred)
+            if not receivers:
+                loop.remove_reader(descriptor)
+                del self._receivers[loop]
+
+    def on_notification(self, callback: Callable[[Notification], object]) -> None:
+        """Sets the one callback that receives them all, on a thread of its own."""
+        running = self._running
+        self._core.on_notification(
+            lambda sender, message: callback(Notification(Peer(sender, running), message))
+        )
+
+    def counters(self) -> Counters:
+        return Counters(*self._core.counters())
+
+    @property
+    def staging_bytes(self) -> int:
+        return self._core.staging_bytes()
+
+
+def _wake(receivers: set[asyncio.Event]) -> None:
+    for receiver in receivers:
+        receiver.set()

@@ -1,0 +1,123 @@
+"""A connection to another context."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from yonder import _core
+from yonder._arrays import Stream, resolve
+from yonder._errors import ArgumentError
+from yonder._memory import Closing
+from yonder._regions import Batch, Descriptor, RemoteRegion, encode_name
+from yonder._transfers import Running, Transfer, options_for, patiences
+
+
+class Counters(NamedTuple):
+    """Of the transfers that this side started and that have ended. Times are in seconds."""
+
+    by_route: dict[str, tuple[int, int]]
+    """Transfers and bytes."""
+    failed: int
+    total_latency: float
+    max_latency: float
+
+
+class Peer(Closing):
+    """Each end can open the other's regions. Closing it ends the connection."""
+
+    def __init__(self, core: _core.Peer, running: Running) -> None:
+        self._core = core
+        self._running = running
+        self.address = core.address()
+        self.provider = core.provider()
+
+    def open(self, region: str | Descriptor) -> RemoteRegion:
+        return self.open_all([region])[0]
+
+    def open_all(self, regions: Iterable[str | Descriptor]) -> Sequence[RemoteRegion]:
+        """Opens all of them in one round trip, or none. They are all names, or all descriptors."""
+        wanted: list[Any] = list(regions)
+        if all(isinstance(region, Descriptor) for region in wanted):
+            cores = self._core.open_descriptors([region._core for region in wanted])
+        else:
+            cores = self._core.open_names([encode_name(name) for name in wanted])
+        return [RemoteRegion(core, self._running) for core in cores]
+
+    def regions(self) -> Sequence[Descriptor]:
+        """The peer's named regions, sorted by name."""
+        return [Descriptor(core) for core in self._core.list()]
+
+    def _batch_of(self, arrays: Mapping[str, object], prefix: str) -> Batch:
+        batch = Batch()
+        streams: dict[Any, Stream] = {}
+        remotes = self.open_all([prefix + key for key in arrays])
+        for (key, local), remote in zip(arrays.items(), remotes, strict=True):
+            array = resolve(local, repr(key), streams=streams)
+            remote.descriptor._require_like(array)
+            batch._core.add(remote._core, 0, array.extent)
+            batch._keep(local, array)
+        return batch
+
+    def _start(
+        self, write: bool, what: Batch | Mapping[str, object], prefix: str, *options: Any
+    ) -> Transfer:
+        batch = what if isinstance(what, Batch) else self._batch_of(what, prefix)
+        arrays = [array for _, array in batch._arrays]
+        if not write and not all(array.writable for array in arrays):
+            raise ArgumentError("cannot read into the batch: some of its memory is read-only")
+        streams = batch._streams() if batch is what else [array.stream for array in arrays]
+        return self._running.adopt(
+            self._core.move(write, batch._core, options_for(streams, *options)), arrays
+        )
+
+    def read(
+        self,
+        into: Batch | Mapping[str, object],
+        *,
+        prefix: str = "",
+        timeout: float | None = None,
+        allow_fallback: bool = True,
+        after: Any = True,
+        notify: bytes | str | None = None,
+    ) -> Transfer:
+        """Moves a batch, or fills each tensor of a `state_dict` from the region `prefix + key`.
+
+        If any is missing or has another dtype or shape, nothing moves, and the error names it.
+        """
+        return self._start(False, into, prefix, timeout, allow_fallback, after, notify)
+
+    def write(
+        self,
+        source: Batch | Mapping[str, object],
+        *,
+        prefix: str = "",
+        timeout: float | None = None,
+        allow_fallback: bool = True,
+        after: Any = True,
+        notify: bytes | str | None = None,
+    ) -> Transfer:
+        """The reverse of `read`."""
+        return self._start(True, source, prefix, timeout, allow_fallback, after, notify)
+
+    def notify(
+        self, message: bytes | str, *, timeout: float | None = None, after: Any = None
+    ) -> Transfer:
+        """Sends a notification without data. They arrive in the order of the calls."""
+        return self._start(True, Batch(), "", timeout, True, after, message)
+
+    @property
+    def connected(self) -> bool:
+        return not self._core.wait_for_disconnect(0)
+
+    def wait_for_disconnect(self, patience: float | None = None) -> bool:
+        return any(map(self._core.wait_for_disconnect, patiences(patience)))
+
+    def counters(self) -> Counters:
+        return Counters(*self._core.counters())
+
+    def close(self) -> None:
+        self._core.disconnect()
+
+
+class Notification(NamedTuple):
+    sender: Peer
+    message: bytes

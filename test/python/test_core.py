@@ -1,0 +1,214 @@
+"""What needs no array library."""
+
+import array
+import asyncio
+import gc
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import unittest
+import weakref
+
+from pair import PATIENCE, PairTest
+
+import yonder
+
+
+class CoreTest(PairTest):
+    def test_bytes_go_both_ways_in_every_kind_of_memory(self):
+        for memory in yonder.available_memory():
+            with self.subTest(memory), self.owner.allocate(300_000, memory) as buffer:
+                contents, back = os.urandom(buffer.size), bytearray(1000)
+                remote = self.share(buffer)
+                remote.write(contents).wait()
+                read = remote.read(back, 77)
+                read.wait()
+                self.assertEqual(back, contents[77:1077])
+                self.assertEqual(remote.descriptor.memory, memory)
+                self.assertIn(read.path.route, str(read.path))
+        moved = sum(size for _, size in self.peer.counters().by_route.values())
+        self.assertEqual(moved, 301_000 * len(yonder.available_memory()))
+
+    def test_descriptors_and_errors_pickle(self):
+        descriptor = self.owner.expose("w\udcff\n", array.array("f", [1, 2])).descriptor
+        pickled = pickle.dumps(descriptor)
+        self.assertNotIn(b"yonder._", pickled)
+        remote = self.peer.open(pickle.loads(pickled))
+        self.assertEqual((remote.dtype, remote.shape, remote.size), ("float32", (2,), 8))
+        self.assertEqual([region.name for region in self.peer.regions()], ["w\udcff\n"])
+        error = pickle.loads(pickle.dumps(remote.write(bytes(8), 0).error))
+        self.assertIsInstance(error, yonder.AccessError)
+        self.assertEqual(error.code, "access_denied")
+
+    def test_mistakes_raise_fitting_exceptions(self):
+        remote = self.share(bytearray(8))
+        for kind, pattern, call in [
+            (LookupError, "'absent'", lambda: self.peer.open("absent")),
+            (ValueError, "outside", lambda: remote.read(bytearray(8), 1).wait()),
+            (ValueError, "negative", lambda: remote.read(bytearray(1), -1)),
+            (ValueError, r"uint8\[8\] at the owner", lambda: remote.read(bytearray(4))),
+            (ValueError, "read-only", lambda: remote.read(bytes(8))),
+            (ValueError, "read-only", lambda: self.owner.expose("a", b"a", "write")),
+            (ValueError, "contiguous", lambda: remote.write(memoryview(bytes(16))[::2])),
+            (ValueError, "'a'.*str has no", lambda: self.owner.expose("a", "text")),
+            (ValueError, "access is", lambda: self.owner.expose("a", b"a", "rw")),
+            (ValueError, "YNDR", lambda: yonder.Descriptor.from_bytes(b"nonsense")),
+            (ValueError, "lanes", lambda: yonder.Context(lanes=-1)),
+            (TimeoutError, "no peer", lambda: [self.owner.accept(0.01) for _ in range(2)]),
+        ]:
+            with self.subTest(pattern), self.assertRaisesRegex(kind, pattern) as caught:
+                call()
+            self.assertIsInstance(caught.exception, yonder.Error)
+        self.owner.close()
+        self.assertTrue(self.peer.wait_for_disconnect(PATIENCE))
+        self.assertRaises(ConnectionError, remote.read(bytearray(8)).wait)
+        self.assertRaisesRegex(yonder.Error, "closed", self.owner.allocate, 1)
+
+    def test_arrays_live_while_exposed_or_in_flight(self):
+        exposed, source = array.array("B", b"old"), array.array("B", b"new")
+        watched = weakref.ref(exposed), weakref.ref(source)
+        region = self.owner.expose("data", exposed, "read_write")
+        self.fill_inbox()
+        self.peer.open("data").write(source, notify="written")
+        del exposed, source
+        gc.collect()
+        self.assertTrue(all(reference() is not None for reference in watched))
+        messages = [self.owner.receive(PATIENCE).message for _ in range(2)]
+        self.assertEqual(messages, [b"filler", b"written"])
+        self.assertEqual(watched[0]().tobytes(), b"new")
+        region.close()
+        self.user.close()
+        self.assertTrue(all(reference() is None for reference in watched))
+
+    def test_batches_take_every_form(self):
+        remote, local = self.share(bytes(range(64)), "read"), bytearray(16)
+        batch = yonder.Batch().add(remote, memoryview(local)[:2], 60)
+        batch.add_pages(remote, local, [5, 0], array.array("i", [1, 2]), page_size=2)
+        batch.add_pieces(remote, local, [(40, 6, 1), (50, 7, 1)])
+        batch.add_strided(
+            remote,
+            local,
+            size=1,
+            count=3,
+            remote_stride=10,
+            local_stride=2,
+            remote_offset=1,
+            local_offset=8,
+        )
+        self.assertRaisesRegex(ValueError, "piece 0", batch.add_pages, remote, local, [-1], [0], 2)
+        self.assertRaisesRegex(
+            ValueError, "remote_pages", batch.add_pages, remote, local, [0.5], [0], 2
+        )
+        self.peer.read(batch).wait()
+        self.assertEqual(list(local), [60, 61, 10, 11, 0, 1, 40, 50, 1, 0, 11, 0, 21, 0, 0, 0])
+        self.assertEqual((len(batch), batch.size), (8, 11))
+        frozen = yonder.Batch().add(remote, bytes(4), 0)
+        self.assertRaisesRegex(ValueError, "read-only", self.peer.read, frozen)
+
+    def test_atomics_and_mappings(self):
+        buffer = self.owner.allocate(8)
+        region = self.owner.expose("word", buffer, "read_write")
+        remote = self.peer.open("word")
+        region.exchange(0, 5)
+        self.assertEqual(remote.fetch_add(0, -1), 5)
+        self.assertEqual(remote.compare_exchange(0, 4, 9), 4)
+        self.assertEqual(buffer.view().cast("Q")[0], 9)
+        with remote.map() as mapping:
+            self.assertEqual(bool(mapping), not os.environ.get("FI_PROVIDER"), mapping.reason)
+            if not mapping:
+                return
+            view = mapping.view()
+        view[0] = 7
+        self.assertEqual(region.fetch_add(0, 0), 7)
+
+    def test_callbacks_run_and_other_threads_go_on_during_a_wait(self):
+        self.fill_inbox()
+        transfer, seen = self.peer.notify("second"), []
+        called = threading.Semaphore(0)
+        for number in range(2):
+            transfer.on_end(
+                lambda ended, n=number: (seen.append((n, ended.error)), called.release())
+            )
+        self.assertFalse(transfer.wait_for(0.01))
+        threading.Timer(
+            0.05, self.owner.on_notification, [lambda note: note.sender.notify(note.message)]
+        ).start()
+        transfer.wait(PATIENCE)
+        self.assertTrue(called.acquire(timeout=PATIENCE) and called.acquire(timeout=PATIENCE))
+        self.assertEqual(seen, [(0, None), (1, None)])
+        self.assertEqual(
+            [self.user.receive(PATIENCE).message for _ in range(2)], [b"filler", b"second"]
+        )
+
+    def test_asyncio(self):
+        async def scene():
+            local = bytearray(3)
+            await self.share(b"abc", "read").read(local)
+            self.assertEqual(local, b"abc")
+            self.fill_inbox()
+            stuck = self.peer.notify("given up")
+            with self.assertRaises(asyncio.TimeoutError):
+                await asyncio.wait_for(stuck, 0.02)
+            self.assertEqual(stuck.error.code, "cancelled")
+            receivers = [asyncio.create_task(self.owner.receive_async()) for _ in range(3)]
+            await asyncio.gather(self.peer.notify("a"), self.peer.notify("b"))
+            received = {note.message for note in await asyncio.gather(*receivers)}
+            self.assertEqual(received, {b"filler", b"a", b"b"})
+
+            orphan = asyncio.create_task(self.owner.receive_async())
+            await asyncio.sleep(0)
+            self.owner.close()
+            with self.assertRaisesRegex(yonder.Error, "closed"):
+                await orphan
+
+        asyncio.run(asyncio.wait_for(scene(), PATIENCE))
+
+    def test_ctrl_c_ends_every_wait(self):
+        self.addCleanup(
+            signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler)
+        )
+        self.fill_inbox()
+        self.owner.accept()
+        with socket.create_server(("127.0.0.1", 0)) as silent:
+            for wait in [
+                self.peer.notify("stuck", timeout=PATIENCE).wait,
+                self.user.receive,
+                self.owner.accept,
+                self.peer.wait_for_disconnect,
+                lambda: self.user.connect(f"127.0.0.1:{silent.getsockname()[1]}", PATIENCE),
+            ]:
+                start = time.monotonic()
+                with self.assertRaises(KeyboardInterrupt):
+                    threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+                    wait()
+                self.assertLess(time.monotonic() - start, PATIENCE / 2)
+
+    def test_the_interpreter_exits_cleanly_with_work_under_way(self):
+        script = """
+import yonder
+owner = yonder.Context("127.0.0.1:0")
+owner.expose("data", bytes(2**26))
+owner.on_notification(lambda note: note.sender.notify("again"))
+user = yonder.Context()
+user.on_notification(lambda note: note.sender.notify("again"))
+peer = user.connect(owner.address)
+peer.notify("go")
+peer.open("data").read(bytearray(2**26)).on_end(lambda transfer: None)
+"""
+        finished = subprocess.run(
+            [sys.executable, "-c", script],
+            timeout=PATIENCE,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        self.assertEqual((finished.returncode, finished.stderr), (0, ""))
+
+
+if __name__ == "__main__":
+    unittest.main()
