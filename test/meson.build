@@ -35,6 +35,7 @@ yonder_tests = executable(
     'suite/faults.cpp',
     'suite/guest.cpp',
     'suite/handles.cpp',
+    'suite/manual.cpp',
     'suite/mappings.cpp',
     'suite/notifications.cpp',
     'suite/partition.cpp',

@@ -15,6 +15,7 @@ if is_variable('yonder_tool')
     'errors': ['default', 'tcp'],
     'examples': ['default', 'tcp'],
     'files': ['default', 'tcp'],
+    'manual': ['default'],
     'transfer': ['default', 'tcp'],
     'usage': ['default'],
   }

@@ -1,0 +1,45 @@
+"""The manual's snippets and links."""
+
+import re
+import unittest
+
+from harness import SOURCE
+
+PAGES = [SOURCE / "README.md", *SOURCE.glob("docs/*.md")]
+PROGRAMS = [
+    *SOURCE.glob("apps/*.c*"),
+    *SOURCE.glob("python/examples/*.py"),
+    SOURCE / "test/suite/manual.cpp",
+]
+
+
+def squeezed(text):
+    return " ".join(text.split())
+
+
+class ManualTest(unittest.TestCase):
+    def test_each_snippet_is_from_a_program_that_the_tests_run(self):
+        programs = [squeezed(program.read_text()) for program in PROGRAMS]
+        snippets = [
+            snippet
+            for page in PAGES
+            for snippet in re.findall(r"```(?:c|cpp|python)\n(.*?)```", page.read_text(), re.S)
+        ]
+        self.assertTrue(snippets)
+        for snippet in snippets:
+            self.assertTrue(any(squeezed(snippet) in program for program in programs), snippet)
+
+    def test_each_link_leads_somewhere(self):
+        for page in PAGES:
+            for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+                with self.subTest(page=page.name, file=file, anchor=anchor):
+                    text = (page.parent / file if file else page).read_text()
+                    headings = [
+                        re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
+                        for heading in re.findall(r"(?m)^#+ (.*)", text)
+                    ]
+                    self.assertIn(anchor, ["", *headings])
+
+
+if __name__ == "__main__":
+    unittest.main()

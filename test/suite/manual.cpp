@@ -1,0 +1,48 @@
+// The guide's snippets. test/cli/test_manual.py checks that the guide quotes them.
+#include "support/app_stream.hpp"
+#include "support/suite.hpp"
+
+namespace yonder::test {
+namespace {
+
+TEST_CASE("The guide's batch pulls pages", "[manual]") {
+  const Context owner(listening());
+  const std::string cache = "aabbcc";
+  const Region region = owner.expose("cache", ConstSpan(cache));
+  const Context context(connecting());
+  const Peer peer = context.connect(owner.address());
+  const RemoteRegion remote_cache = peer.open("cache");
+  std::string local_cache = "------";
+  const std::uint64_t page_size = 2;
+  const std::vector<std::uint64_t> remote_pages{2, 0};
+  const std::vector<std::uint64_t> local_pages{0, 1};
+
+  Batch batch;
+  batch.add_pages(remote_cache, local_cache, page_size, remote_pages, local_pages);
+  peer.read(batch, {.notify = "request 17"}).wait();
+
+  CHECK(local_cache == "ccaa--");
+  CHECK(owner.receive({}).value().message == "request 17");
+}
+
+TEST_CASE("The guide's read is ordered with a stream", "[manual][streams]") {
+  each_gpu([](Memory gpu) {
+    const Link link;
+    const BlockSpec owned{gpu, kMiB};
+    const RemoteRegion remote = link.share("data", owned);
+    const Buffer buffer = link.context.allocate(owned.size, gpu);
+    const AppStream own(gpu);
+    void* const native_stream = own.handle().handle;
+
+    const GpuStream stream{gpu, native_stream};
+    const Transfer read = remote.read(0, buffer, {.after = stream});  // after the work so far
+    read.wait_in(stream, Kernels::loaded);                            // later work waits for it
+
+    own.synchronize();
+    CHECK(read.status() == Status::done);
+    CHECK(compare(buffer, owned.contents) == kSame);
+  });
+}
+
+}  // namespace
+}  // namespace yonder::test
