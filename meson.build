@@ -4,7 +4,7 @@ project(
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=0.61',
-  default_options: ['cpp_std=c++20', 'warning_level=3', 'buildtype=release', 'catch2:tests=false'],
+  default_options: ['cpp_std=c++20', 'warning_level=3', 'buildtype=release'],
 )
 
 fs = import('fs')
@@ -30,7 +30,12 @@ if get_option('tests').disable_auto_if(meson.is_subproject()).allowed()
     catch2_dep = dependency('catch2', version: '>=2.13', required: false, allow_fallback: false)
   endif
   if not catch2_dep.found()
-    catch2_dep = dependency('catch2-with-main', required: get_option('tests'), allow_fallback: true)
+    catch2_dep = dependency(
+      'catch2-with-main',
+      required: get_option('tests'),
+      allow_fallback: true,
+      default_options: ['tests=false'],
+    )
   endif
 endif
 

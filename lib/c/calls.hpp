@@ -50,6 +50,7 @@ yonder_code give(Value* out, const Make& make) noexcept {
 
 template <typename Handle, typename Make>
 yonder_code give_handle(Handle** out, const Make& make) noexcept {
+  // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): give() catches it
   return give(out, [&] { return new Handle{make()}; });
 }
 

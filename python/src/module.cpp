@@ -11,10 +11,9 @@ py::object exception_of(const Error& error) {
 
 PYBIND11_MODULE(_core, core) {
   namespace python = yonder::python;
-  // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11 fixes the signature
   pybind11::register_local_exception_translator([](std::exception_ptr thrown) {
     try {
-      std::rethrow_exception(thrown);
+      std::rethrow_exception(std::move(thrown));
     } catch (const yonder::Error& error) {
       try {
         const pybind11::object exception = python::exception_of(error);
