@@ -55,7 +55,9 @@ Library load() {
     base::fail(ErrorCode::no_provider, "libfabric ", version_text(version),
                " is too old; Yonder needs 1.17 or later");
   }
+#ifndef __SANITIZE_THREAD__  // It would see libfabric open descriptors, but not close them.
   close_its_descriptors_on_exec(handle);
+#endif
   return {
       .getinfo = find<decltype(&fi_getinfo)>(handle, "fi_getinfo"),
       .freeinfo = find<decltype(&fi_freeinfo)>(handle, "fi_freeinfo"),

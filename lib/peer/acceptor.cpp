@@ -76,7 +76,7 @@ void admit(Worker& worker, Application& application) {
   Terms& terms = application.session->terms;
   std::unique_ptr<Link> link;
   try {
-    require_spare_descriptors(talk.channel.socket());
+    require_spare_descriptors();
     const auto domain = choose_domain(worker, application);
     link = std::make_unique<Link>(worker, application.session, std::move(talk.channel), domain);
     base::Bytes body;

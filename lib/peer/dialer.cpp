@@ -20,7 +20,7 @@ class Dialer final : public Task {
         avoided_(std::move(avoided)),
         deadline_(base::after(talk_.node.settings().timeout)) {
     if (!first_lane()) {
-      require_spare_descriptors(talk_.channel.socket());
+      require_spare_descriptors();
     }
     talk_.greet();
   }

@@ -1,6 +1,6 @@
 #include "peer/handshake.hpp"
 
-#include <fcntl.h>
+#include <sys/eventfd.h>
 
 #include <algorithm>
 #include <array>
@@ -124,10 +124,10 @@ void Negotiation::agree(Terms& terms, const Profile& theirs) const {
   }
 }
 
-void require_spare_descriptors(const base::Fd& any) {
+void require_spare_descriptors() {
   std::array<base::Fd, 32> spares;
   for (base::Fd& spare : spares) {
-    spare.reset(fcntl(any.get(), F_DUPFD_CLOEXEC, 0));
+    spare.reset(eventfd(0, EFD_CLOEXEC));
     if (!spare) {
       throw base::system_error(base::concat("spare ", spares.size(), " descriptors for a lane"));
     }

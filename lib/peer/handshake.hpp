@@ -67,7 +67,7 @@ struct Negotiation {
 
 /// Throws unless there are enough file descriptors left to open a lane. Providers that run out of
 /// them give misleading errors, and sockets stalls its other connections.
-void require_spare_descriptors(const base::Fd& any);
+void require_spare_descriptors();
 
 /// Throws what a goodbye says, and refuses any other message than the expected one.
 void expect(Message expected, const Channel::Incoming& message);

@@ -111,7 +111,7 @@ std::shared_ptr<Session> Node::connect(std::string_view address, Duration timeou
   std::optional<Error> first_failure;
   while (true) {
     base::Fd socket = base::connect_to(address, deadline);
-    require_spare_descriptors(socket);
+    require_spare_descriptors();
     // Discovery is slow the first time, and must not stall the worker.
     candidates(base::Address::local_end(socket.get()), 0);
     Worker& first = worker(0);
