@@ -22,12 +22,9 @@ constexpr std::uint64_t least_staged_bytes = 512 * KiB;
 /// Packed bytes are copied twice on each side, so they should stay in a core's own cache.
 constexpr std::uint64_t host_packed_bytes = 256 * KiB;
 
-/// Where packing and an operation for each piece are equally fast: see docs/performance.md.
+/// Up to where packing beats an operation for each piece: see docs/performance.md.
 std::uint64_t default_pack_below(const fabric::Offer& provider) {
-  if (fabric::runs_on_nic(provider.name)) {
-    return 4 * KiB;
-  }
-  return provider.host_only() ? 16 * KiB : 128 * KiB;
+  return fabric::runs_on_nic(provider.name) ? 4 * KiB : 128 * KiB;
 }
 
 /// Whether `next` can share a slice with `first`.
