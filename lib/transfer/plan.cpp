@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "memory/range.hpp"
 
 namespace yonder::transfer {
 namespace {
 
-bool fits(std::uint64_t offset, std::uint64_t size, std::uint64_t within) {
-  return offset <= within && size <= within - offset;
-}
+using memory::fits;
 
 /// Saturates, so that an overflow fails the range check instead of wrapping into it.
 std::uint64_t nth(std::uint64_t first, std::uint64_t stride, std::uint64_t index) {
