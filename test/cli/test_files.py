@@ -1,5 +1,6 @@
 """What read does to the place that it writes to."""
 
+import contextlib
 import os
 import resource
 import signal
@@ -68,6 +69,15 @@ class OutputTest(ProgramTest):
             self.assert_fails("standard output: No space left", *self.read, stdout=full)
             self.assert_fails("standard output: No space left", "ls", self.read[1], stdout=full)
 
+    def test_a_limit_on_file_size_from_the_start(self):
+        def limit():
+            resource.setrlimit(resource.RLIMIT_FSIZE, (MIB // 2, MIB // 2))
+
+        old = self.file("old", b"precious")
+        self.assert_fails("ulimit -f", *self.read, "--output", old, preexec_fn=limit)
+        self.assertEqual(old.read_bytes(), b"precious")
+        self.assertEqual(self.file_names(), ["old", "source"])
+
     def test_a_closed_standard_output(self):
         self.assert_fails("standard output", *self.read, preexec_fn=lambda: os.close(1))
 
@@ -88,21 +98,23 @@ class CutShortTest(ProgramTest):
         self.old = self.file("old", b"precious")
 
     def pause_half_way(self):
-        """A stopped reader that has more to read, and has its temporary file."""
+        """A stopped reader that is past its set-up, has written some bytes and has more to read."""
         for _ in range(20):
             reader = self.start(YONDER, "read", self.server.address, "data", "--output", "old")
-            self.wait_until(lambda reader=reader: self.temporaries() or reader.poll() is not None)
+            self.wait_until(lambda reader=reader: self.written() or reader.poll() is not None)
             reader.send_signal(signal.SIGSTOP)
             if reader.returncode is None:
                 os.waitid(os.P_PID, reader.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
-            if any(path.stat().st_size < self.size // 4 for path in self.temporaries()):
+            if 0 < self.written() < self.size // 4:
                 return reader
             self.stop(reader)
             self.old.write_bytes(b"precious")
         self.fail("no read could be caught half way")
 
-    def temporaries(self):
-        return list(self.folder.glob(".yonder-*"))
+    def written(self):
+        with contextlib.suppress(FileNotFoundError):  # The reader has just renamed it.
+            return sum(path.stat().st_size for path in self.folder.glob(".yonder-*"))
+        return 0
 
     def assert_untouched(self):
         self.assertEqual(self.old.read_bytes(), b"precious")
