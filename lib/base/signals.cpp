@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
+#include <chrono>
+#include <memory>
 #include <system_error>
 
 #include "base/error.hpp"
@@ -10,9 +12,28 @@
 namespace yonder::base {
 namespace {
 
-std::recursive_mutex& guard_mutex() {
-  static std::recursive_mutex mutex;
-  return mutex;
+std::recursive_timed_mutex guard_mutex;
+thread_local bool held_for_fork = false;
+
+// With a limit, since the guard's holder may need a lock that another fork handler has taken.
+void before_fork() {
+  held_for_fork =
+      guard_mutex.try_lock_until(std::chrono::system_clock::now() + std::chrono::seconds(10));
+}
+
+void after_fork_in_parent() {
+  if (held_for_fork) {
+    guard_mutex.unlock();
+  }
+}
+
+// Its owner is a thread of the parent, so the child cannot unlock it.
+void after_fork_in_child() { std::construct_at(&guard_mutex); }
+
+std::recursive_timed_mutex& mutex_safe_across_fork() {
+  [[maybe_unused]] static const int watching =
+      pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+  return guard_mutex;
 }
 
 /// Another of the application's threads may have set a handler meanwhile, and that must stay.
@@ -30,7 +51,7 @@ bool is_intruder(const struct sigaction& action) {
 
 }  // namespace
 
-SignalGuard::SignalGuard() : exclusive_(guard_mutex()) {
+SignalGuard::SignalGuard() : exclusive_(mutex_safe_across_fork()) {
   sigset_t blocked;
   sigfillset(&blocked);
   // Faults go to the thread that caused them, and profilers sample every thread.

@@ -11,6 +11,8 @@ namespace yonder::base {
 
 /// Undoes the signal handlers that libfabric and its libraries install while this lives. Threads
 /// that they start meanwhile inherit a mask that keeps the application's signals away from them.
+///
+/// fork() waits for it, because those libraries hold locks meanwhile that a child needs to exit.
 class SignalGuard {
  public:
   SignalGuard();
@@ -22,7 +24,7 @@ class SignalGuard {
   static constexpr std::array hooked{SIGINT, SIGTERM, SIGSEGV, SIGBUS, SIGILL, SIGABRT};
 
   // Two overlapping guards would save, and then restore, each other's intruders.
-  std::unique_lock<std::recursive_mutex> exclusive_;
+  std::unique_lock<std::recursive_timed_mutex> exclusive_;
   sigset_t mask_{};
   std::array<struct sigaction, hooked.size()> handlers_{};
 };

@@ -45,6 +45,11 @@ EndpointState::~EndpointState() {
   if (registrar != domain.registrar && registrar) {
     registrar->close();
   }
+  if (domain.provider.offer.host_only()) {
+    const base::SignalGuard guard;  // For its hold on fork.
+    endpoint.reset();
+    addresses.reset();
+  }
   endpoint.reset();
   domain.forget(*this);
 }
@@ -110,6 +115,7 @@ void EndpointState::accept(fi_info& request) {
 
 void EndpointState::insert_peer(base::ByteView address) {
   peer_name.assign(address.begin(), address.end());
+  const base::SignalGuard guard;
   const int count = fi_av_insert(addresses.get(), padded(address).data(), 1, &peer, 0, nullptr);
   check(count == 0 ? -FI_EINVAL : count, "fi_av_insert");
 }

@@ -3,8 +3,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <thread>
+
 #include <filesystem>
 
+#include "base/signals.hpp"
 #include "helpers.hpp"
 
 namespace yonder::memory::test {
@@ -86,6 +90,25 @@ TEST_CASE("a forked child that frees and allocates leaves its parent's bytes alo
     CHECK(holds(data.get(), bytes));
     CHECK(holds(allocator(memory).allocate(MiB).get(), base::Bytes(MiB)));
   }
+}
+
+TEST_CASE("a fork waits until another thread has left a library's set-up") {
+  std::atomic<bool> entered = false;
+  std::atomic<bool> finished = false;
+  const std::jthread setting_up([&] {
+    const base::SignalGuard guard;
+    entered = true;
+    entered.notify_one();
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    finished = true;
+  });
+  entered.wait(false);
+  CHECK(succeeds_in_a_forked_child([&] {
+    if (finished) {
+      const base::SignalGuard guard;
+    }
+    return finished.load();
+  }));
 }
 
 TEST_CASE("a limit on file sizes gives an error, not a signal") {
