@@ -168,7 +168,7 @@ Extent Arena::open(base::ByteView handle, bool writable) const {
 }
 
 Block::~Block() {
-  if (origin_.is_this_process()) {
+  if (!origin_.inherited()) {
     fallocate(extent_.file->get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
               static_cast<off_t>(extent_.offset),
               static_cast<off_t>(round_up(extent_.size, page_size())));

@@ -66,7 +66,7 @@ class Block {
   [[nodiscard]] base::Bytes handle() const;
 
  private:
-  Origin origin_;
+  base::Origin origin_;
   Claim claim_;
   Extent extent_;
 };

@@ -86,14 +86,14 @@ class Host final : public Allocator {
 
  private:
   void release(const std::byte* data) {
-    if (origin_.is_this_process()) {
+    if (!origin_.inherited()) {
       std::unique_lock lock(mutex_);
       const auto entry = allocations_.extract(address_of(data));
       lock.unlock();  // Giving the pages back is slow.
     }
   }
 
-  Origin origin_;
+  base::Origin origin_;
   Arena arena_{"yonder-host"};
   std::mutex mutex_;
   ByAddress<std::unique_ptr<Allocation>> allocations_;

@@ -37,7 +37,7 @@ class Leases {
   };
 
   void release(typename std::map<Key, Entry>::iterator entry) {
-    if (!origin_.is_this_process()) {
+    if (origin_.inherited()) {
       return;
     }
     const std::lock_guard lock(mutex_);
@@ -46,7 +46,7 @@ class Leases {
     }
   }
 
-  Origin origin_;
+  base::Origin origin_;
   std::mutex mutex_;
   std::map<Key, Entry> entries_;
 };

@@ -4,18 +4,9 @@
 #include <cstdint>
 #include <memory>
 
+#include "base/process.hpp"
+
 namespace yonder::memory {
-
-/// Remembers the process that made it. A forked child inherits its parent's objects, but not the
-/// threads behind them or the right to free what they share with the parent.
-class Origin {
- public:
-  Origin();
-  [[nodiscard]] bool is_this_process() const;
-
- private:
-  unsigned forks_;
-};
 
 /// One T for each process: a forked child starts afresh, as it may find its parent's T locked.
 /// The T is never destroyed, so that the application's static objects can use it to the end.
@@ -25,12 +16,12 @@ class PerProcess {
   /// nullptr until get() has been called in this process.
   T* find() const {
     Instance* instance = instance_.load(std::memory_order_acquire);
-    return instance != nullptr && instance->origin.is_this_process() ? &instance->value : nullptr;
+    return instance != nullptr && !instance->origin.inherited() ? &instance->value : nullptr;
   }
 
   T& get() {
     Instance* seen = instance_.load(std::memory_order_acquire);
-    if (seen == nullptr || !seen->origin.is_this_process()) {
+    if (seen == nullptr || seen->origin.inherited()) {
       auto fresh = std::make_unique<Instance>();
       fresh->inherited = seen;
       if (instance_.compare_exchange_strong(seen, fresh.get())) {
@@ -42,7 +33,7 @@ class PerProcess {
 
  private:
   struct Instance {
-    Origin origin;
+    base::Origin origin;
     Instance* inherited = nullptr;  // Stays reachable for leak checkers.
     T value;
   };

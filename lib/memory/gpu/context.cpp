@@ -20,7 +20,7 @@ Context::Context(Driver& driver, Place place)
 }
 
 bool Context::is_alive() const noexcept {
-  return !exiting && origin_.is_this_process() && driver_.incarnation(place_) == incarnation_;
+  return !exiting && !origin_.inherited() && driver_.incarnation(place_) == incarnation_;
 }
 
 }  // namespace yonder::memory::gpu

@@ -53,7 +53,7 @@ class Context {
  private:
   Driver& driver_;
   Place place_;
-  Origin origin_;
+  base::Origin origin_;
   std::optional<std::uint64_t> incarnation_;
 };
 

@@ -14,7 +14,7 @@ class Streams::OwnStream final : public Stream {
 
   ~OwnStream() override {
     drain();
-    if (!failure_ && origin_.is_this_process()) {
+    if (!failure_ && !origin_.inherited()) {
       const std::lock_guard lock(owner_.mutex_);
       owner_.idle_.push_back(&lane_);
     }
@@ -88,7 +88,7 @@ class Streams::OwnStream final : public Stream {
   Streams& owner_;
   const Context& context_;
   Lane& lane_;
-  Origin origin_;
+  base::Origin origin_;
   Ticket passed_;
   bool unmarked_ = false;
   std::exception_ptr failure_;

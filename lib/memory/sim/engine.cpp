@@ -71,7 +71,7 @@ class Engine::EngineStream final : public Stream {
 std::unique_ptr<Stream> Engine::open_stream() { return std::make_unique<EngineStream>(*this); }
 
 Stream::Ticket Engine::issue(const Job& job) {
-  if (!origin_.is_this_process()) {
+  if (origin_.inherited()) {
     base::fail(ErrorCode::device_failure, "a forked child cannot use its parent's sim memory");
   }
   std::unique_lock lock(mutex_);
@@ -88,7 +88,7 @@ Stream::Ticket Engine::issue(const Job& job) {
 }
 
 void Engine::wait_for(Stream::Ticket ticket) {
-  if (finished_ < ticket && origin_.is_this_process()) {
+  if (finished_ < ticket && !origin_.inherited()) {
     std::unique_lock lock(mutex_);
     has_finished_.wait(lock, [&] { return finished_ >= ticket; });
   }

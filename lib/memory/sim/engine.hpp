@@ -37,7 +37,7 @@ class Engine {
   [[noreturn]] void serve();
 
   const Space& space_;
-  Origin origin_;
+  base::Origin origin_;
   std::mutex mutex_;
   std::condition_variable has_jobs_;
   std::condition_variable has_finished_;

@@ -80,14 +80,14 @@ class SimDevice final : public Device {
 
   std::shared_ptr<Segment> adopt(std::unique_ptr<Segment> segment) {
     return {&space_.add(std::move(segment)), [this](const Segment* freed) {
-              if (origin_.is_this_process()) {
+              if (!origin_.inherited()) {
                 engine_.finish();
                 space_.remove(*freed);
               }
             }};
   }
 
-  Origin origin_;
+  base::Origin origin_;
   // The strict test provider knows device memory by this name.
   Arena arena_{"yonder-sim"};
   Space space_;
