@@ -89,8 +89,8 @@ TEST_CASE("Eight processes and the owner add to one counter", "[atomics]") {
   const auto deadline = std::chrono::steady_clock::now() + 4 * patience();
   while (std::chrono::steady_clock::now() < deadline) {
     const std::uint64_t theirs = region.fetch_add(0, 0) - seen.size();
-    if (theirs >= adders.size() * additions) break;
     if (seen.size() < theirs) seen.push_back(region.fetch_add(0, 1));
+    if (theirs >= adders.size() * additions) break;
     sched_yield();
   }
   for (const Partner& adder : adders) {

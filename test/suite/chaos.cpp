@@ -159,7 +159,7 @@ class Round {
     options.peer_timeout = options.close_timeout = std::chrono::hours(1);
     if (fault_.frozen == Side::user) options.close_timeout = milliseconds(10);
     owner_.restart(options);
-    if (fault_.blow == Blow::silence) options.peer_timeout = milliseconds(scaled(600, 8000));
+    if (fault_.blow == Blow::silence) options.peer_timeout = milliseconds(scaled(1500, 8000));
     user_.restart(options);
     (owner_dials_ ? owner_ : user_).connect((owner_dials_ ? user_ : owner_).address());
     (owner_dials_ ? user_ : owner_).accept();

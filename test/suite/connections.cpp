@@ -74,8 +74,12 @@ TEST_CASE("A port where nothing listens refuses the connection", "[connections][
 
 TEST_CASE("A port in use is named", "[connections][errors]") {
   ContextOptions options = listening();
+  // Its lingering connection keeps the port from other processes, but not from a restarted owner.
+  const Context visitor(connecting());
+  Peer visit;
   {
     const Partner holder;
+    visit = visitor.connect(holder.address());
     options.listen = holder.address();
     const Outcome outcome = OUTCOME(Context(options));
     CAPTURE(outcome);

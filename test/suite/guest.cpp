@@ -29,7 +29,7 @@ ContextOptions on_lanes() {
   return options;
 }
 
-/// Two other processes, after a read that was large enough to open every lane.
+/// Two other processes, after a read that was large enough to begin opening every lane.
 struct Pair {
   Pair() {
     owner.expose("data", owned);
@@ -37,6 +37,10 @@ struct Pair {
     read();
   }
   void read() const { user.read("data", Memory::host(), owned.contents); }
+  void let_lanes_open() const {
+    for (int i = 0; i < 10 && user.read("data", Memory::host(), owned.contents).lanes < 3; ++i) {
+    }
+  }
 
   BlockSpec owned{Memory::host(), 4 * kMiB};
   Partner owner{on_lanes()};
@@ -99,7 +103,10 @@ TEST_CASE("A dead owner is noticed though a program that it started lives on", "
   link.owner.process().kill();
   // Before peer_timeout could do it.
   CHECK(link.peer.wait_for_disconnect(patience() / 2));
-  CHECK(OUTCOME(link.context.connect(link.owner.address())) == ErrorCode::connection_refused);
+  // `cat` holds the listener until its exec has finished.
+  CHECK(eventually([&] {
+    return OUTCOME(link.context.connect(link.owner.address())) == ErrorCode::connection_refused;
+  }));
 }
 
 TEST_CASE("A forked child that exits leaves its parent whole", "[guest]") {
@@ -174,6 +181,7 @@ TEST_CASE("Wherever connecting runs out of descriptors, the limit is named", "[g
 
 TEST_CASE("A listener that ran out of descriptors recovers", "[guest][files]") {
   const Pair pair;
+  pair.let_lanes_open();
   const Partner newcomer(connecting());
   for (int spare = 0; spare < 4; ++spare) {
     leave_descriptors(pair.owner, spare);

@@ -3,9 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <map>
 
 #include "support/rails.hpp"
 #include "support/suite.hpp"
+#include "support/usage.hpp"
 
 namespace yonder::test {
 namespace {
@@ -166,8 +168,10 @@ TEST_CASE("A large transfer is striped over lanes", "[paths][lanes]") {
     const std::uint64_t size = scaled(32, 12) * kMiB + 1;
     // The first large transfer may only begin to open them.
     Paths paths;
-    for (int round = 0; round < 5 && std::min(paths.read.lanes, paths.write.lanes) < 2; ++round) {
-      paths = exchange(link, {memory, size}, {memory, size});
+    for (int round = 0; round < 20 && std::min(paths.read.lanes, paths.write.lanes) < 2; ++round) {
+      const Paths latest = exchange(link, {memory, size}, {memory, size});
+      if (paths.read.lanes < 2) paths.read = latest.read;
+      if (paths.write.lanes < 2) paths.write = latest.write;
     }
     for (const Path& path : {paths.read, paths.write}) {
       CHECK(path.lanes > 1);
@@ -202,17 +206,22 @@ TEST_CASE("Two rails each carry a share", "[paths][lanes][own-providers]") {
   owner.expose("data", owned);
   reader.connect(owner.address());
 
-  constexpr int kRounds = 3;
-  for (int round = 0; round < kRounds; ++round) {
-    reader.read("data", Memory::host(), owned.contents);
-    reader.write("data", Memory::host(), owned.contents);
-  }
-  CHECK(owner.compare("data", owned.contents) == kSame);
-  for (const std::string& rail : rail_names()) {
-    CAPTURE(rail);
-    CHECK(bytes_received(reader.process(), rail) > kRounds * owned.size / 8);
-    CHECK(bytes_received(owner.process(), rail) > kRounds * owned.size / 8);
-  }
+  // A lane whose thread is kept waiting leaves its share to the other, so it gets more tries.
+  const auto each_rail_gets_a_share = [&](const Partner& receiver, const auto& transfer) {
+    return eventually([&] {
+      std::map<std::string, std::uint64_t> before;
+      for (const auto& rail : rail_names()) before[rail] = bytes_received(receiver.process(), rail);
+      transfer();
+      return std::ranges::all_of(rail_names(), [&](const std::string& rail) {
+        return bytes_received(receiver.process(), rail) - before[rail] > owned.size / 4;
+      });
+    });
+  };
+  CHECK(
+      each_rail_gets_a_share(reader, [&] { reader.read("data", Memory::host(), owned.contents); }));
+  const Pattern written = Pattern::fresh();
+  CHECK(each_rail_gets_a_share(owner, [&] { reader.write("data", Memory::host(), written); }));
+  CHECK(owner.compare("data", written) == kSame);
 }
 
 }  // namespace

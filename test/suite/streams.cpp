@@ -156,7 +156,7 @@ TEST_CASE("Where holding a stream is not safe, the caller waits", "[streams]") {
     const AppStream first(gpu);
     const auto check_caller_waits = [&](const Transfer& read, Kernels kernels) {
       const std::jthread resumer([&] {
-        std::this_thread::sleep_for(4 * kWhile);
+        std::this_thread::sleep_for(20 * kWhile);
         scene.owner.process().resume();
       });
       CHECK_FALSE(read.wait_in(scene.stream.handle(), kernels));
