@@ -19,8 +19,7 @@ constexpr std::uint64_t MiB = 1024 * KiB;
 constexpr std::uint64_t device_slice_bytes = 1024 * MiB;
 constexpr std::size_t first_list_pieces = 16384;
 constexpr std::uint64_t least_staged_bytes = 512 * KiB;
-/// Packed bytes are copied twice on each side, so they should stay in a core's own cache.
-constexpr std::uint64_t host_packed_bytes = 256 * KiB;
+constexpr std::uint64_t least_packed_bytes = 256 * KiB;
 
 /// Up to where packing beats an operation for each piece: see docs/performance.md.
 std::uint64_t default_pack_below(const fabric::Offer& provider) {
@@ -143,12 +142,14 @@ Cutter::Limits Cutter::wire_limits(const Job& job, const peer::Remote& remote, c
   const bool staged = !attachment->key || link_.registrar().obstacle(memory_of(device).kind);
   const bool on_cpu = device == nullptr && remote.descriptor.memory.kind == Memory::Kind::host;
   const std::uint64_t room = std::min(slot_size_, most_bytes);
-  // A step through a GPU has a high fixed cost, so it fills its slot. Towards the end the steps
-  // shrink, so that the lanes finish together.
+  // A step through a slot costs messages, and through a GPU much more, so it is large. Towards the
+  // end the steps shrink, so that their stages still overlap and the lanes finish together.
   const std::uint64_t share = job.uncut_bytes() / link_.session().terms.lanes / 2;
   const std::uint64_t through_gpu = std::min(room, std::max(share, least_staged_bytes));
+  const std::uint64_t through_cpu =
+      std::min(room, std::clamp(share / 2, least_packed_bytes, usual_slice_bytes));
   const std::uint64_t alone = staged && !on_cpu ? through_gpu : std::min(room, usual_slice_bytes);
-  const std::uint64_t together = on_cpu ? std::min(room, host_packed_bytes) : through_gpu;
+  const std::uint64_t together = on_cpu ? through_cpu : through_gpu;
   // What passes through a slot anyway loses nothing by sharing it.
   return {alone, together, Slot::max_pieces(slot_size_),
           staged ? together : std::min(pack_below_, together)};
