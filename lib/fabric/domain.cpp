@@ -11,6 +11,19 @@
 #include "fabric/state.hpp"
 
 namespace yonder::fabric {
+namespace {
+
+fi_wait_obj best_wait_object(const Offer& provider) {
+  // rxm leaves a closed endpoint in the queue's wait set, and the next fi_trywait crashes.
+  if (provider.layered()) {
+    return FI_WAIT_NONE;
+  }
+  // This release can do without epoll, which costs each packet a wake-up call in the kernel.
+  const bool is_old_tcp = provider.name == "tcp" && provider.libfabric_version < FI_VERSION(1, 18);
+  return is_old_tcp ? FI_WAIT_POLLFD : FI_WAIT_FD;
+}
+
+}  // namespace
 
 DomainState::DomainState(const Provider& chosen)
     : provider(chosen), confirms_delivery(chosen.confirms_delivery()) {
@@ -52,11 +65,7 @@ void DomainState::open(const fi_info& chosen) {
 
 void DomainState::open_completion_queue() {
   int status = 0;
-  for (const fi_wait_obj wait : {FI_WAIT_FD, FI_WAIT_NONE}) {
-    // rxm leaves a closed endpoint in the queue's wait set, and the next fi_trywait crashes.
-    if (wait == FI_WAIT_FD && provider.offer.layered()) {
-      continue;
-    }
+  for (const fi_wait_obj wait : {best_wait_object(provider.offer), FI_WAIT_NONE}) {
     // No attribute tells the largest size that the device takes.
     for (max_operations = 8192; max_operations > 0; max_operations /= 2) {
       fi_cq_attr attributes{};
@@ -67,10 +76,10 @@ void DomainState::open_completion_queue() {
       status = fi_cq_open(domain.get(), &attributes, &queue, nullptr);
       if (status == 0) {
         completions.reset(queue);
-        if (wait == FI_WAIT_NONE || fi_control(&queue->fid, FI_GETWAIT, &wait_fd) == 0) {
+        if (wait != FI_WAIT_FD || fi_control(&queue->fid, FI_GETWAIT, &wait_fd) == 0) {
+          wait_object = wait;
           return;
         }
-        wait_fd = -1;
       }
       if (status != -FI_EINVAL && status != -FI_ENOMEM) {
         break;
@@ -227,17 +236,32 @@ void Domain::poll_connections() {
   }
 }
 
-int Domain::wait_fd() const { return state_->wait_fd; }
+bool Domain::has_descriptors() const { return state_->wait_object != FI_WAIT_NONE; }
+
+void Domain::add_descriptors(std::vector<pollfd>& watched) const {
+  if (state_->wait_object == FI_WAIT_FD) {
+    watched.push_back({state_->wait_fd, POLLIN, 0});
+  } else if (state_->wait_object == FI_WAIT_POLLFD) {
+    const std::size_t first = watched.size();
+    fi_wait_pollfd wanted{0, 1, nullptr};
+    do {
+      watched.resize(first + wanted.nfds);
+      wanted.fd = &watched[first];
+    } while (fi_control(&state_->completions->fid, FI_GETWAIT, &wanted) == -FI_ETOOSMALL);
+    // The first is for threads that block inside libfabric. Only those ever reset it.
+    watched[first].fd = -1;
+  }
+}
 
 bool Domain::may_sleep() {
   fid* queue = &state_->completions->fid;
-  return state_->wait_fd < 0 || fi_trywait(state_->fabric.get(), &queue, 1) != -FI_EAGAIN;
+  return !has_descriptors() || fi_trywait(state_->fabric.get(), &queue, 1) != -FI_EAGAIN;
 }
 
 bool Domain::needs_polling() const {
   const DomainState& self = *state_;
   return !self.connecting.empty() || !self.backlogged.empty() ||
-         (self.wait_fd < 0 && self.in_flight > 0);
+         (!has_descriptors() && self.in_flight > 0);
 }
 
 base::Bytes name_of(fid& object) {

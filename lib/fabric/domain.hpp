@@ -1,6 +1,9 @@
 #pragma once
 
+#include <poll.h>
+
 #include <memory>
+#include <vector>
 
 #include "fabric/providers.hpp"
 #include "fabric/registrar.hpp"
@@ -32,11 +35,13 @@ class Domain {
   /// Advances connections that are being made, and turns strangers away.
   void poll_connections();
 
-  /// Becomes readable when poll() has work, once may_sleep() has agreed. Without one (-1), peers
-  /// must announce their operations.
-  [[nodiscard]] int wait_fd() const;
+  /// Whether a thread can sleep until poll() has work. If not, peers must announce their
+  /// operations.
+  [[nodiscard]] bool has_descriptors() const;
   bool may_sleep();
-  /// Whether something is under way that wait_fd() will not announce.
+  /// Appends those to sleep on, once may_sleep() has agreed.
+  void add_descriptors(std::vector<pollfd>& watched) const;
+  /// Whether something is under way that they will not announce.
   [[nodiscard]] bool needs_polling() const;
 
  private:

@@ -48,7 +48,8 @@ struct DomainState {
   Handle<fid_cq> completions;
   Handle<fid_pep> passive;
   std::shared_ptr<Registrar> registrar;
-  int wait_fd = -1;
+  fi_wait_obj wait_object = FI_WAIT_NONE;
+  int wait_fd = -1;                      ///< With FI_WAIT_FD.
   std::unique_ptr<Turnstile> turnstile;  ///< Of the one endpoint of a host-only domain.
 
   /// Also the completion queue's size, which therefore cannot overrun.

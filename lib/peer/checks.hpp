@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "base/error.hpp"
+#include "memory/range.hpp"
 #include "peer/wire.hpp"
 #include "yonder/descriptor.hpp"
 
@@ -11,7 +12,7 @@
 namespace yonder::peer {
 
 inline void require_inside(const Descriptor& region, std::uint64_t offset, std::uint64_t size) {
-  if (offset > region.size || size > region.size - offset) {
+  if (!memory::fits(offset, size, region.size)) {
     base::fail(ErrorCode::out_of_range, size, " bytes at offset ", offset,
                " lie outside the region ", base::quote(region.name), ", which has ", region.size,
                " bytes");
@@ -23,6 +24,10 @@ inline void require_short_name(std::string_view name) {
     base::fail(ErrorCode::limit_exceeded, "a region's name has at most ", limit::name_bytes,
                " bytes, not ", name.size());
   }
+}
+
+inline Error context_destroyed() {
+  return {ErrorCode::context_closed, "the context was destroyed"};
 }
 
 [[noreturn]] inline void refuse_closed(const Descriptor& region) {

@@ -67,7 +67,7 @@ void Link::ring_doorbell() {
 
 void Link::on_endpoint_up() {
   base::Writer out = send(Message::ready);
-  out.blob(endpoint_->introduction()).flag(domain_->wait_fd() < 0);
+  out.blob(endpoint_->introduction()).flag(!domain_->has_descriptors());
   if (lane() == 0) {
     session_->put_local_verdict(out);
   }

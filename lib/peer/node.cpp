@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "peer/checks.hpp"
 #include "peer/handshake.hpp"
 #include "peer/session.hpp"
 
@@ -38,7 +39,7 @@ void Node::require_own_process() const {
 
 void Node::require_open() const {
   if (closing_) {
-    base::fail(ErrorCode::context_closed, "the context was destroyed");
+    throw context_destroyed();
   }
 }
 
@@ -211,7 +212,7 @@ void Node::shut_down() noexcept {
   arrived_.notify_all();
   lock.unlock();
 
-  const Error why(ErrorCode::context_closed, "the context was destroyed");
+  const Error why = context_destroyed();
   for (const auto& [key, session] : sessions) {
     session->close(why);
   }

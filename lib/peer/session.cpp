@@ -1,6 +1,7 @@
 #include "peer/session.hpp"
 
 #include "base/error.hpp"
+#include "peer/checks.hpp"
 #include "peer/handshake.hpp"
 #include "peer/link.hpp"
 #include "peer/node.hpp"
@@ -45,7 +46,7 @@ void Session::close(const Error& cause) noexcept {
     cause_ = cause;
     closed_at_ = base::Clock::now();
     if (node_->closing()) {
-      error_ = Error(ErrorCode::context_closed, "the context was destroyed");
+      error_ = context_destroyed();
     } else if (was_ready_) {
       error_ = base::error(ErrorCode::disconnected, "disconnected from ", address_text_, ": ",
                            cause.what());

@@ -10,6 +10,7 @@
 
 #include "base/error.hpp"
 #include "base/signals.hpp"
+#include "peer/checks.hpp"
 
 namespace yonder::peer {
 namespace {
@@ -18,6 +19,8 @@ using namespace std::chrono_literals;
 
 /// How long polling goes on after the last work. Waking up costs more than a small read.
 constexpr Duration spin_time = 500us;
+/// The same in a steady stream, where a large step or a run of a peer's reads shows no work.
+constexpr Duration streaming_spin_time = 3ms;
 /// How often the thread looks whether a caller still runs the loop.
 constexpr Duration standby_nap = 250us;
 /// A caller that left this recently is taken to be between two waits.
@@ -25,8 +28,8 @@ constexpr Duration driver_absence = 50us;
 constexpr Duration longest_poll_gap = 2ms;
 constexpr Duration longest_tick_gap = 1s;
 /// Sockets cost a system call to poll, which plain reads should mostly not pay.
-constexpr unsigned rounds_per_socket_poll = 16;
-constexpr unsigned rounds_per_yield = 64;
+constexpr unsigned rounds_per_socket_poll = 32;
+constexpr unsigned rounds_per_yield = 128;
 /// An idle round is over far sooner than a thread that slept on the lock would wake.
 constexpr Duration lock_spin_time = 20us;
 
@@ -76,7 +79,7 @@ Worker::Worker(unsigned index, const base::Logger& log)
   thread_ = base::start_thread(base::concat("yonder-lane-", index), [this] { run(); });
 }
 
-Worker::~Worker() { stop(Error(ErrorCode::context_closed, "the context was destroyed")); }
+Worker::~Worker() { stop(context_destroyed()); }
 
 void Worker::stop(const Error& why) {
   {
@@ -173,7 +176,8 @@ bool Worker::drive(base::Event& event, base::Time deadline) {
     }
     if (worked) {
       last_work = now;
-    } else if (now - last_work > spin_time) {
+    } else if (now - last_work >
+               (bulk_.load(std::memory_order_relaxed) > 0 ? streaming_spin_time : spin_time)) {
       break;
     } else {
       idler.pause();
@@ -211,7 +215,8 @@ bool Worker::work_or_sleep() {
   }
   if (std::exchange(fabric_stirred_, false)) {
     now_ = base::Clock::now();
-    stay_awake(spin_time);
+    const bool barely_slept = now_ - awake_until_ < spin_time;
+    stay_awake(barely_slept ? streaming_spin_time : spin_time);
   }
   if (run_round()) {
     return true;
@@ -223,7 +228,7 @@ bool Worker::work_or_sleep() {
   // The queues are not in the epoll set, where they would slow down every packet while polling.
   watched_.assign({{wakeup_.get(), POLLIN, 0}, {epoll_.get(), POLLIN, 0}});
   for (const auto& domain : domains_) {
-    watched_.push_back({domain->wait_fd(), POLLIN, 0});
+    domain->add_descriptors(watched_);
   }
   asleep_ = true;
   lock.unlock();
@@ -380,7 +385,7 @@ void Worker::expect_messages() { messages_until_ = now_ + spin_time; }
 
 void Worker::adopt_task(std::unique_ptr<Task> task, const base::Fd& socket) {
   if (stopping_) {
-    base::fail(ErrorCode::context_closed, "the context was destroyed");
+    throw context_destroyed();
   }
   Task& adopted = *task;
   epoll_event event{EPOLLIN, {.ptr = &adopted}};

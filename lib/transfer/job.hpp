@@ -104,9 +104,9 @@ struct Job {
   PathRecord path;
   std::vector<std::unique_ptr<memory::Hold>> holds;
   std::optional<std::uint64_t> tag;
-  bool has_tag = false;
+  std::atomic<bool> has_tag = false;
   Transfer::Callback callback;
-  bool has_callback = false;
+  std::atomic<bool> has_callback = false;
   bool callback_is_due = false;  ///< It was set before the end, so the callback thread runs it.
   base::Event ended;
 };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "memory/range.hpp"
+
 namespace yonder::transfer {
 namespace {
 
@@ -67,10 +69,10 @@ CopyList get_pieces(base::Reader& in, const peer::Grants& grants, Access access,
       const std::uint64_t size = load<std::uint32_t>(at);
       const std::uint64_t other =
           counterpart.origin ? load<std::uint64_t>(at) - *counterpart.origin : list.bytes;
-      if (offset > range.size || size > range.size - offset) [[unlikely]] {
+      if (!memory::fits(offset, size, range.size)) [[unlikely]] {
         peer::require_inside(region.descriptor, offset, size);
       }
-      in.require(other <= counterpart.size && size <= counterpart.size - other,
+      in.require(memory::fits(other, size, counterpart.size),
                  "a piece lies outside its slot or source");
       // By number, because a source in another process has no pointer here to start from.
       auto* const far_end = reinterpret_cast<std::byte*>(  // NOLINT(*-int-to-ptr)

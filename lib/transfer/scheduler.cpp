@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "peer/checks.hpp"
 #include "peer/link.hpp"
 #include "peer/node.hpp"
 #include "peer/session.hpp"
@@ -203,6 +204,10 @@ std::optional<Assignment> Scheduler::take(peer::Link& link, const Cutter& cutter
       ++job->steps;
       if (job->uncut_bytes() == 0) {
         move(*job, draining_);
+        if (job->notice_is_due && !small && !job->write &&
+            assignment.slice.carrier == Carrier::local) {
+          notice_is_near_ = true;
+        }
       }
       return assignment;
     } catch (...) {
@@ -282,7 +287,7 @@ void Scheduler::fail(Job& job, const Error& why, base::Time now, Ended& ended) {
   if (!job.error) {
     // The peer may answer the goodbye before this side's lanes have stopped.
     const bool own_doing = why.code() == ErrorCode::disconnected && session_.node().closing();
-    job.error = own_doing ? Error(ErrorCode::context_closed, "the context was destroyed") : why;
+    job.error = own_doing ? peer::context_destroyed() : why;
     job.aborted = true;
     job.aborted_at = now;
     move(job, draining_);
@@ -420,50 +425,43 @@ base::Time Scheduler::enforce_deadlines(base::Time now) {
   return next;
 }
 
+template <typename Attach>
+bool Scheduler::attach_before_end(Job& job, Attach attach) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (job.queue != nullptr) {
+      attach();
+      return true;
+    }
+  }
+  job.ended.sleep_until(base::Time::max());
+  return false;
+}
+
 void Scheduler::set_callback(const std::shared_ptr<Job>& job, Transfer::Callback callback) {
   if (!job->ended.is_set()) {
     engine_.callbacks().prepare();
   }
-  {
-    const std::lock_guard lock(mutex_);
-    if (!callback || job->has_callback) {
-      base::fail(ErrorCode::invalid_argument, "a transfer takes one callback, which is not empty");
-    }
-    job->has_callback = true;
-    job->callback = std::move(callback);
-    if (job->queue != nullptr) {
-      job->callback_is_due = true;
-      return;
-    }
+  if (!callback || job->has_callback.exchange(true)) {
+    base::fail(ErrorCode::invalid_argument, "a transfer takes one callback, which is not empty");
   }
-  job->ended.sleep_until(base::Time::max());
-  Callbacks::run(*job);
+  job->callback = std::move(callback);
+  if (!attach_before_end(*job, [&] { job->callback_is_due = true; })) {
+    Callbacks::run(*job);
+  }
 }
 
 void Scheduler::set_tag(Job& job, std::uint64_t tag) {
-  {
-    const std::lock_guard lock(mutex_);
-    if (std::exchange(job.has_tag, true)) {
-      base::fail(ErrorCode::invalid_argument, "a transfer takes one tag");
-    }
-    if (job.queue != nullptr) {
-      job.tag = tag;
-      return;
-    }
+  if (job.has_tag.exchange(true)) {
+    base::fail(ErrorCode::invalid_argument, "a transfer takes one tag");
   }
-  job.ended.sleep_until(base::Time::max());
-  engine_.inbox().add_ended(tag);
+  if (!attach_before_end(job, [&] { job.tag = tag; })) {
+    engine_.inbox().add_ended(tag);
+  }
 }
 
 void Scheduler::add_hold(Job& job, std::unique_ptr<memory::Hold> hold) {
-  {
-    const std::lock_guard lock(mutex_);
-    if (job.queue != nullptr) {
-      job.holds.push_back(std::move(hold));
-      return;
-    }
-  }
-  job.ended.sleep_until(base::Time::max());
+  attach_before_end(job, [&] { job.holds.push_back(std::move(hold)); });
 }
 
 Path Scheduler::path_of(const Job& job) {

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/pool.hpp"
+#include "peer/checks.hpp"
 #include "peer/node.hpp"
 #include "peer/session.hpp"
 #include "transfer/scheduler.hpp"
@@ -111,8 +112,7 @@ std::shared_ptr<Job> start_job(peer::Session& session, Access access,
     session.node().require_own_process();
     describe(*job);
     if (session.closed()) {
-      throw session.node().closing() ? Error(ErrorCode::context_closed, "the context was destroyed")
-                                     : session.error();
+      throw session.node().closing() ? peer::context_destroyed() : session.error();
     }
     for (const auto& remote : job->layout.remotes) {
       require_usable(*job, *remote);
