@@ -13,7 +13,7 @@ int main(int argc, char** argv) {
   yonder_remote* remote = NULL;
   yonder_buffer* buffer = NULL;
   yonder_transfer* read = NULL;
-  const yonder_memory host = {YONDER_HOST, 0};
+  const yonder_memory host = {YONDER_MEMORY_HOST, 0};
 
   const int failed =
       yonder_context_create(NULL, &context) || yonder_connect(context, argv[1], 0, &peer) ||

@@ -36,6 +36,9 @@ class YONDER_API Region {
   /// Revokes the region. Afterwards no peer reads or changes the memory, and it may be freed. A
   /// peer that does not let go within ContextOptions::close_timeout is disconnected.
   void close() noexcept;
+  /// Tells peers to let go, and does not wait. They may use the memory until close() has returned.
+  /// Each close() waits for a round trip, so call this on all of many regions before closing them.
+  void begin_close() noexcept;
 
  private:
   friend struct Internal;

@@ -31,44 +31,49 @@ extern "C" {
 
 typedef enum yonder_code {
   YONDER_OK = 0,
-  YONDER_INVALID_ARGUMENT = 1,
-  YONDER_OUT_OF_RANGE = 2,
-  YONDER_ACCESS_DENIED = 3,
-  YONDER_NOT_FOUND = 4,
-  YONDER_ALREADY_EXISTS = 5,
-  YONDER_REGION_CLOSED = 6,
-  YONDER_CONNECTION_REFUSED = 7,
-  YONDER_ADDRESS_IN_USE = 8,
-  YONDER_UNREACHABLE = 9,
-  YONDER_NO_PROVIDER = 10,
-  YONDER_INCOMPATIBLE_PEER = 11,
-  YONDER_AUTHENTICATION_FAILED = 12,
-  YONDER_DISCONNECTED = 13,
-  YONDER_TIMED_OUT = 14,
-  YONDER_CANCELLED = 15,
-  YONDER_CONTEXT_CLOSED = 16,
-  YONDER_NO_DEVICE = 17,
-  YONDER_OUT_OF_RESOURCES = 18,
-  YONDER_LIMIT_EXCEEDED = 19,
-  YONDER_FALLBACK_REFUSED = 20,
-  YONDER_DEVICE_FAILURE = 21,
-  YONDER_FABRIC_FAILURE = 22,
-  YONDER_SYSTEM_FAILURE = 23,
-  YONDER_UNSUPPORTED = 24
+  YONDER_ERROR_INVALID_ARGUMENT = 1,
+  YONDER_ERROR_OUT_OF_RANGE = 2,
+  YONDER_ERROR_ACCESS_DENIED = 3,
+  YONDER_ERROR_NOT_FOUND = 4,
+  YONDER_ERROR_ALREADY_EXISTS = 5,
+  YONDER_ERROR_REGION_CLOSED = 6,
+  YONDER_ERROR_CONNECTION_REFUSED = 7,
+  YONDER_ERROR_ADDRESS_IN_USE = 8,
+  YONDER_ERROR_UNREACHABLE = 9,
+  YONDER_ERROR_NO_PROVIDER = 10,
+  YONDER_ERROR_INCOMPATIBLE_PEER = 11,
+  YONDER_ERROR_AUTHENTICATION_FAILED = 12,
+  YONDER_ERROR_DISCONNECTED = 13,
+  YONDER_ERROR_TIMED_OUT = 14,
+  YONDER_ERROR_CANCELLED = 15,
+  YONDER_ERROR_CONTEXT_CLOSED = 16,
+  YONDER_ERROR_NO_DEVICE = 17,
+  YONDER_ERROR_OUT_OF_RESOURCES = 18,
+  YONDER_ERROR_LIMIT_EXCEEDED = 19,
+  YONDER_ERROR_FALLBACK_REFUSED = 20,
+  YONDER_ERROR_DEVICE_FAILURE = 21,
+  YONDER_ERROR_FABRIC_FAILURE = 22,
+  YONDER_ERROR_SYSTEM_FAILURE = 23,
+  YONDER_ERROR_UNSUPPORTED = 24
 } yonder_code;
 
 /* These are passed as int32_t. */
-enum { YONDER_HOST = 0, YONDER_CUDA = 1, YONDER_HIP = 2, YONDER_SIM = 3 };
-enum { YONDER_READ = 1, YONDER_WRITE = 2, YONDER_READ_WRITE = 3 };
 enum {
-  YONDER_DIRECT = 0,
-  YONDER_LOCAL = 1,
-  YONDER_PACKED = 2,
-  YONDER_BOUNCED = 3,
-  YONDER_STAGED = 4
+  YONDER_MEMORY_HOST = 0,
+  YONDER_MEMORY_CUDA = 1,
+  YONDER_MEMORY_HIP = 2,
+  YONDER_MEMORY_SIM = 3
 };
-enum { YONDER_PENDING = 0, YONDER_DONE = 1, YONDER_FAILED = 2 };
-enum { YONDER_DEFAULT = 0, YONDER_OFF = 1, YONDER_ON = 2 };
+enum { YONDER_ACCESS_READ = 1, YONDER_ACCESS_WRITE = 2, YONDER_ACCESS_READ_WRITE = 3 };
+enum {
+  YONDER_ROUTE_DIRECT = 0,
+  YONDER_ROUTE_LOCAL = 1,
+  YONDER_ROUTE_PACKED = 2,
+  YONDER_ROUTE_BOUNCED = 3,
+  YONDER_ROUTE_STAGED = 4
+};
+enum { YONDER_STATUS_PENDING = 0, YONDER_STATUS_DONE = 1, YONDER_STATUS_FAILED = 2 };
+enum { YONDER_DEFAULT = 0, YONDER_SWITCH_OFF = 1, YONDER_SWITCH_ON = 2 };
 enum {
   YONDER_LOG_OFF = 1,
   YONDER_LOG_ERROR = 2,
@@ -76,7 +81,11 @@ enum {
   YONDER_LOG_INFO = 4,
   YONDER_LOG_DEBUG = 5
 };
-enum { YONDER_FETCH_ADD = 0, YONDER_EXCHANGE = 1, YONDER_COMPARE_EXCHANGE = 2 };
+enum {
+  YONDER_ATOMIC_FETCH_ADD = 0,
+  YONDER_ATOMIC_EXCHANGE = 1,
+  YONDER_ATOMIC_COMPARE_EXCHANGE = 2
+};
 
 typedef struct yonder_context yonder_context;
 typedef struct yonder_buffer yonder_buffer;
@@ -113,7 +122,7 @@ typedef struct yonder_context_options {
   const char* nics; /* Separated by commas. */
   const char* token;
   int32_t insecure;
-  int32_t local; /* YONDER_OFF or YONDER_ON. */
+  int32_t local; /* YONDER_SWITCH_OFF or YONDER_SWITCH_ON. */
   uint32_t lanes;
   uint32_t notification_limit;
   uint64_t staging_limit;
@@ -140,7 +149,7 @@ typedef struct yonder_region_spec {
   const char* name;
   void* data;
   uint64_t size;
-  int64_t access; /* By default YONDER_READ. */
+  int64_t access; /* By default YONDER_ACCESS_READ. */
   const void* metadata;
   size_t metadata_size;
 } yonder_region_spec;
@@ -224,10 +233,11 @@ YONDER_C_API yonder_code yonder_expose_all(const yonder_context* context,
                                            yonder_region** regions);
 YONDER_C_API yonder_code yonder_region_descriptor(const yonder_region* region,
                                                   yonder_descriptor** descriptor);
-/* `expected` matters only to YONDER_COMPARE_EXCHANGE. */
+/* `expected` matters only to YONDER_ATOMIC_COMPARE_EXCHANGE. */
 YONDER_C_API yonder_code yonder_region_atomic(const yonder_region* region, int32_t operation,
                                               uint64_t offset, uint64_t expected, uint64_t value,
                                               uint64_t* old_value);
+YONDER_C_API void yonder_region_begin_close(yonder_region* region);
 /* Closes it. */
 YONDER_C_API void yonder_region_destroy(yonder_region* region);
 

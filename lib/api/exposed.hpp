@@ -15,7 +15,7 @@ struct Exposed {
 
   std::shared_ptr<peer::Node> node;
   std::shared_ptr<peer::Exposure> exposure;
-  std::once_flag closed;
+  std::mutex closing;  ///< Makes a second caller of close() wait for the first.
 };
 
 }  // namespace yonder

@@ -5,6 +5,15 @@
 #include "transfer/start.hpp"
 
 namespace yonder {
+namespace {
+
+/// Null for an empty handle, and in a forked child.
+Exposed* own_state_of(const Region& region) {
+  auto* exposed = Internal::peek<Exposed>(region);
+  return exposed == nullptr || exposed->node->inherited() ? nullptr : exposed;
+}
+
+}  // namespace
 
 Region& Region::operator=(Region&& other) noexcept {
   if (this != &other) {
@@ -20,15 +29,20 @@ const Descriptor& Region::descriptor() const {
   return Internal::get<Exposed>(*this).exposure->descriptor;
 }
 
-void Region::close() noexcept {  // NOLINT(*-make-member-function-const): it changes the region
-  auto* exposed = Internal::peek<Exposed>(*this);
-  if (exposed == nullptr || exposed->node->inherited()) {
-    return;
-  }
-  std::call_once(exposed->closed, [&] {
+void Region::begin_close() noexcept {  // NOLINT(*-make-member-function-const): it changes the
+                                       // region
+  if (const Exposed* exposed = own_state_of(*this)) {
     exposed->node->catalog().remove(*exposed->exposure);
-    exposed->exposure->close(exposed->node->settings().close_timeout);
-  });
+    exposed->exposure->begin_close(exposed->node->settings().close_timeout);
+  }
+}
+
+void Region::close() noexcept {
+  if (Exposed* exposed = own_state_of(*this)) {
+    const std::lock_guard lock(exposed->closing);
+    begin_close();
+    exposed->exposure->finish_close();
+  }
 }
 
 const Descriptor& RemoteRegion::descriptor() const {

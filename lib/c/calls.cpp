@@ -5,11 +5,11 @@ namespace {
 
 thread_local std::optional<Error> last_failure;
 
-static_assert(YONDER_UNSUPPORTED == static_cast<int>(ErrorCode::unsupported) &&
-              YONDER_SIM == static_cast<int>(Memory::Kind::sim) &&
-              YONDER_READ_WRITE == static_cast<int>(Access::read_write) &&
-              YONDER_STAGED == static_cast<int>(Route::staged) &&
-              YONDER_FAILED == static_cast<int>(Status::failed) &&
+static_assert(YONDER_ERROR_UNSUPPORTED == static_cast<int>(ErrorCode::unsupported) &&
+              YONDER_MEMORY_SIM == static_cast<int>(Memory::Kind::sim) &&
+              YONDER_ACCESS_READ_WRITE == static_cast<int>(Access::read_write) &&
+              YONDER_ROUTE_STAGED == static_cast<int>(Route::staged) &&
+              YONDER_STATUS_FAILED == static_cast<int>(Status::failed) &&
               YONDER_LOG_DEBUG == static_cast<int>(LogLevel::debug) + 1);
 
 }  // namespace
@@ -46,9 +46,9 @@ std::int64_t within(std::int64_t value, std::int64_t low, std::int64_t high, con
 }
 
 Memory memory_of(yonder_memory memory) {
-  return {
-      static_cast<Memory::Kind>(within(memory.kind, YONDER_HOST, YONDER_SIM, "a kind of memory")),
-      memory.device};
+  return {static_cast<Memory::Kind>(
+              within(memory.kind, YONDER_MEMORY_HOST, YONDER_MEMORY_SIM, "a kind of memory")),
+          memory.device};
 }
 
 GpuStream stream_of(yonder_stream stream) { return {memory_of(stream.gpu), stream.handle}; }

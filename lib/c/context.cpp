@@ -38,8 +38,8 @@ ContextOptions options_of(const yonder_context_options& given) {
   take(options.timeout, Duration(given.timeout));
   take(options.peer_timeout, Duration(given.peer_timeout));
   take(options.close_timeout, Duration(given.close_timeout));
-  if (within(given.local, YONDER_DEFAULT, YONDER_ON, "the option local") != YONDER_DEFAULT) {
-    options.local = given.local == YONDER_ON;
+  if (within(given.local, YONDER_DEFAULT, YONDER_SWITCH_ON, "the option local") != YONDER_DEFAULT) {
+    options.local = given.local == YONDER_SWITCH_ON;
   }
   if (within(given.log_level, YONDER_DEFAULT, YONDER_LOG_DEBUG, "the option log_level") !=
       YONDER_DEFAULT) {

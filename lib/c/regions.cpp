@@ -7,18 +7,19 @@ using namespace yonder::c;  // NOLINT(google-build-using-namespace)
 namespace {
 
 Access access_of(std::int64_t access) {
-  return access == YONDER_DEFAULT
-             ? Access::read
-             : static_cast<Access>(within(access, YONDER_READ, YONDER_READ_WRITE, "access"));
+  return access == YONDER_DEFAULT ? Access::read
+                                  : static_cast<Access>(within(access, YONDER_ACCESS_READ,
+                                                               YONDER_ACCESS_READ_WRITE, "access"));
 }
 
 template <typename AnyRegion>
 std::uint64_t apply(const AnyRegion& region, int32_t operation, uint64_t offset, uint64_t expected,
                     uint64_t value) {
-  switch (within(operation, YONDER_FETCH_ADD, YONDER_COMPARE_EXCHANGE, "an atomic operation")) {
-    case YONDER_FETCH_ADD:
+  switch (within(operation, YONDER_ATOMIC_FETCH_ADD, YONDER_ATOMIC_COMPARE_EXCHANGE,
+                 "an atomic operation")) {
+    case YONDER_ATOMIC_FETCH_ADD:
       return region.fetch_add(offset, value);
-    case YONDER_EXCHANGE:
+    case YONDER_ATOMIC_EXCHANGE:
       return region.exchange(offset, value);
     default:
       return region.compare_exchange(offset, expected, value);
@@ -61,6 +62,12 @@ yonder_code yonder_region_atomic(const yonder_region* region, int32_t operation,
   return give(old_value, [&] {
     return apply(YONDER_GIVEN(region)->value, operation, offset, expected, value);
   });
+}
+
+void yonder_region_begin_close(yonder_region* region) {
+  if (region != nullptr) {
+    region->value.begin_close();
+  }
 }
 
 void yonder_region_destroy(yonder_region* region) { delete region; }

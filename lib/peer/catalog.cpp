@@ -33,30 +33,39 @@ std::uint64_t Exposure::apply(const Atomic& atomic) const {
   return atomic.apply(descriptor, range().data);
 }
 
-void Exposure::close(Duration patience) {
-  const base::Time deadline = base::after(patience);
+template <typename Act>
+void Exposure::for_each_holder(std::unique_lock<std::mutex>& lock, Act act) {
+  std::vector<std::pair<std::shared_ptr<Session>, Holder>> holders;
+  for (const Holder& holder : holders_) {
+    holders.emplace_back(holder.session->shared_from_this(), holder);
+  }
+  lock.unlock();
+  for (const auto& [session, holder] : holders) {
+    session->with_link(holder.lane, [&, handle = holder.handle](Link& link) { act(link, handle); });
+  }
+  holders.clear();
+  lock.lock();
+}
+
+void Exposure::begin_close(Duration patience) {
   std::unique_lock lock(mutex_);
-  closing_ = true;
-  const auto for_each_holder = [&](auto act) {
-    std::vector<std::pair<std::shared_ptr<Session>, Holder>> holders;
-    for (const Holder& holder : holders_) {
-      holders.emplace_back(holder.session->shared_from_this(), holder);
-    }
-    lock.unlock();
-    for (const auto& [session, holder] : holders) {
-      session->with_link(holder.lane,
-                         [&, handle = holder.handle](Link& link) { act(link, handle); });
-    }
-    holders.clear();
-    lock.lock();
-  };
-  for_each_holder([](Link& link, std::uint64_t handle) { link.grants().revoke(handle); });
-  if (!released_.wait_until(lock, deadline, [&] { return holders_.empty(); })) {
-    for_each_holder([&](Link& link, std::uint64_t handle) {
+  if (std::exchange(closing_, true)) {
+    return;
+  }
+  closing_since_ = base::Clock::now();
+  patience_ = patience;
+  for_each_holder(lock, [](Link& link, std::uint64_t handle) { link.grants().revoke(handle); });
+}
+
+void Exposure::finish_close() {
+  std::unique_lock lock(mutex_);
+  if (!released_.wait_until(lock, base::after(closing_since_, patience_),
+                            [&] { return holders_.empty(); })) {
+    for_each_holder(lock, [&](Link& link, std::uint64_t handle) {
       if (link.grants().holds(handle)) {
         link.close(base::error(ErrorCode::disconnected, "the reader did not let go of the region ",
-                               base::quote(descriptor.name), " within ", base::in_seconds(patience),
-                               " of its closing"));
+                               base::quote(descriptor.name), " within ",
+                               base::in_seconds(patience_), " of its closing"));
       }
     });
   }

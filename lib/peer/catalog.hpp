@@ -47,19 +47,27 @@ class Exposure {
   /// Returns the old value.
   std::uint64_t apply(const Atomic& atomic) const;
 
-  /// Revokes it from all holders, and cuts off those that are still there at the deadline.
-  void close(Duration patience);
+  /// Asks all holders to let go within `patience`. Only the first call does anything.
+  void begin_close(Duration patience);
+  /// After begin_close(): waits for the holders, and cuts off those that are late.
+  void finish_close();
 
   /// Does not change once the region is in a Catalog.
   Descriptor descriptor;
   fabric::Registrations registrations;
 
  private:
+  /// Runs `act(link, handle)` for each holder. `lock` is open meanwhile.
+  template <typename Act>
+  void for_each_holder(std::unique_lock<std::mutex>& lock, Act act);
+
   std::shared_ptr<void> storage_;
   mutable std::mutex mutex_;
   std::condition_variable released_;
   std::set<Holder> holders_;
   bool closing_ = false;
+  base::Time closing_since_;
+  Duration patience_{};
 };
 
 /// The regions that a context exposes. Thread-safe.

@@ -40,7 +40,7 @@ static void set_scene(void) {
   YONDER_STRUCT(yonder_context_options, options);
   options.listen = "127.0.0.1:0";
   options.notification_limit = 1;
-  options.local = YONDER_ON;
+  options.local = YONDER_SWITCH_ON;
   options.log_level = YONDER_LOG_INFO;
   options.log = count_line;
   options.log_user = &scene.lines;
@@ -54,8 +54,9 @@ static void set_scene(void) {
   OK(yonder_allocate(scene.owner, 8, host, &scene.buffer));
   OK(yonder_copy(yonder_buffer_data(scene.buffer), "abcdefgh", yonder_buffer_size(scene.buffer)));
   const yonder_region_spec specs[] = {
-      {sizeof *specs, "text", yonder_buffer_data(scene.buffer), 8, YONDER_READ_WRITE, "m\0m", 3},
-      {sizeof *specs, "word", &scene.word, 8, YONDER_READ_WRITE, NULL, 0}};
+      {sizeof *specs, "text", yonder_buffer_data(scene.buffer), 8, YONDER_ACCESS_READ_WRITE, "m\0m",
+       3},
+      {sizeof *specs, "word", &scene.word, 8, YONDER_ACCESS_READ_WRITE, NULL, 0}};
   OK(yonder_expose_all(scene.owner, specs, 2, scene.regions));
   const char* const names[] = {"text", "word"};
   OK(yonder_open_all(scene.peer, names, 2, scene.remotes));
@@ -70,13 +71,13 @@ static void test_structs_of_other_releases(void) {
   OK(yonder_context_create(&longer.known, &context));
   yonder_context_destroy(context);
   longer.later = 1;
-  CHECK(yonder_context_create(&longer.known, &context) == YONDER_UNSUPPORTED);
+  CHECK(yonder_context_create(&longer.known, &context) == YONDER_ERROR_UNSUPPORTED);
   longer.known.struct_size = offsetof(yonder_context_options, provider);
   longer.known.lanes = 1000;
   OK(yonder_context_create(&longer.known, &context));
   yonder_context_destroy(context);
   longer.known.struct_size = 0;
-  CHECK(yonder_context_create(&longer.known, &context) == YONDER_INVALID_ARGUMENT);
+  CHECK(yonder_context_create(&longer.known, &context) == YONDER_ERROR_INVALID_ARGUMENT);
 
   yonder_counters shorter = {.struct_size = offsetof(yonder_counters, failed), .failed = 77};
   OK(yonder_context_counters(scene.user, &shorter));
@@ -85,13 +86,14 @@ static void test_structs_of_other_releases(void) {
 
 static void test_mistakes(void) {
   yonder_remote* remote = NULL;
-  CHECK(yonder_open(scene.peer, "absent", &remote) == YONDER_NOT_FOUND && remote == NULL);
+  CHECK(yonder_open(scene.peer, "absent", &remote) == YONDER_ERROR_NOT_FOUND && remote == NULL);
   CHECK(strstr(yonder_last_error(), "'absent'") != NULL);
-  CHECK(yonder_open(NULL, "text", &remote) == YONDER_INVALID_ARGUMENT);
-  CHECK(yonder_open(scene.peer, "text", NULL) == YONDER_INVALID_ARGUMENT);
+  CHECK(yonder_open(NULL, "text", &remote) == YONDER_ERROR_INVALID_ARGUMENT);
+  CHECK(yonder_open(scene.peer, "text", NULL) == YONDER_ERROR_INVALID_ARGUMENT);
   yonder_region* region = NULL;
-  CHECK(yonder_expose(scene.owner, "bad", &scene.word, 8, 257, &region) == YONDER_INVALID_ARGUMENT);
-  CHECK(strcmp(yonder_code_name(YONDER_TIMED_OUT), "timed_out") == 0);
+  CHECK(yonder_expose(scene.owner, "bad", &scene.word, 8, 257, &region) ==
+        YONDER_ERROR_INVALID_ARGUMENT);
+  CHECK(strcmp(yonder_code_name(YONDER_ERROR_TIMED_OUT), "timed_out") == 0);
   CHECK(strchr(yonder_version(), '.') != NULL);
   yonder_transfer_destroy(NULL);
 }
@@ -101,7 +103,7 @@ static void test_memory(void) {
   yonder_memory found = {-1, -1};
   size_t count = 0;
   OK(yonder_memory_available(&found, 1, &count));
-  CHECK(count >= 2 && found.kind == YONDER_HOST);
+  CHECK(count >= 2 && found.kind == YONDER_MEMORY_HOST);
   yonder_buffer* buffer = NULL;
   OK(yonder_memory_best_gpu(&gpu));
   OK(yonder_allocate(scene.user, 8, gpu, &buffer));
@@ -139,12 +141,12 @@ static void test_descriptors(void) {
   YONDER_STRUCT(yonder_region_info, info);
   OK(yonder_descriptor_info(descriptors[2], &info));
   CHECK(strcmp(info.name, "text") == 0 && info.metadata_size == 3 && info.metadata[2] == 'm');
-  CHECK(info.access == YONDER_READ_WRITE && info.size == yonder_remote_size(remote));
+  CHECK(info.access == YONDER_ACCESS_READ_WRITE && info.size == yonder_remote_size(remote));
   uint64_t base = 0;
   uint64_t key = 0;
   OK(yonder_descriptor_key(descriptors[2], 0, &base, &key, &bytes, &size));
   CHECK(yonder_descriptor_key(descriptors[2], info.key_count, &base, &key, &bytes, &size) ==
-        YONDER_OUT_OF_RANGE);
+        YONDER_ERROR_OUT_OF_RANGE);
   for (int i = 0; i < 3; ++i) yonder_descriptor_destroy(descriptors[i]);
   yonder_remote_destroy(remote);
 }
@@ -187,10 +189,10 @@ static void test_batches(void) {
 
 static void test_atomics(void) {
   uint64_t old = 1;
-  OK(yonder_region_atomic(scene.regions[1], YONDER_EXCHANGE, 0, 0, 5, &old));
-  OK(yonder_remote_atomic(scene.remotes[1], YONDER_FETCH_ADD, 0, 0, 2, &old));
+  OK(yonder_region_atomic(scene.regions[1], YONDER_ATOMIC_EXCHANGE, 0, 0, 5, &old));
+  OK(yonder_remote_atomic(scene.remotes[1], YONDER_ATOMIC_FETCH_ADD, 0, 0, 2, &old));
   CHECK(old == 5);
-  OK(yonder_remote_atomic(scene.remotes[1], YONDER_COMPARE_EXCHANGE, 0, 7, 9, &old));
+  OK(yonder_remote_atomic(scene.remotes[1], YONDER_ATOMIC_COMPARE_EXCHANGE, 0, 7, 9, &old));
   CHECK(old == 7 && scene.word == 9);
 }
 
@@ -217,21 +219,21 @@ static void test_notifications(void) {
   finish(transfer, YONDER_OK);
 
   OK(yonder_notify(scene.peer, NULL, 0, NULL, &transfer));
-  CHECK(yonder_transfer_wait_for(transfer, 1000000) == YONDER_PENDING);
-  const yonder_stream simulated = {{YONDER_SIM, 0}, NULL};
-  CHECK(yonder_transfer_wait_in(transfer, simulated, 0, NULL) == YONDER_UNSUPPORTED);
+  CHECK(yonder_transfer_wait_for(transfer, 1000000) == YONDER_STATUS_PENDING);
+  const yonder_stream simulated = {{YONDER_MEMORY_SIM, 0}, NULL};
+  CHECK(yonder_transfer_wait_in(transfer, simulated, 0, NULL) == YONDER_ERROR_UNSUPPORTED);
   OK(yonder_transfer_cancel(transfer));
-  CHECK(yonder_transfer_wait_for(transfer, YONDER_FOREVER) == YONDER_FAILED);
+  CHECK(yonder_transfer_wait_for(transfer, YONDER_FOREVER) == YONDER_STATUS_FAILED);
   yonder_code code = YONDER_OK;
   uint64_t tag = 0;
   int number = -1;
   OK(yonder_transfer_on_end(transfer, note_code, &code));
   OK(yonder_transfer_report_end(transfer, 42));
   OK(yonder_context_take_ended(scene.user, &tag, &number));
-  CHECK(code == YONDER_CANCELLED && tag == 42 && number == 1);
+  CHECK(code == YONDER_ERROR_CANCELLED && tag == 42 && number == 1);
   OK(yonder_context_event_fd(scene.user, &number));
   CHECK(number > 2);
-  finish(transfer, YONDER_CANCELLED);
+  finish(transfer, YONDER_ERROR_CANCELLED);
 
   yonder_notification* notification = NULL;
   OK(yonder_on_notification(scene.owner, echo, NULL));
@@ -245,6 +247,9 @@ static void end_scene(void) {
   OK(yonder_peer_counters(scene.peer, &counters));
   CHECK(counters.failed == 1);
   CHECK(strcmp(yonder_peer_address(scene.peer), yonder_context_address(scene.owner)) == 0);
+  yonder_remote* again = NULL;
+  yonder_region_begin_close(scene.regions[0]);
+  CHECK(yonder_open(scene.peer, "text", &again) == YONDER_ERROR_NOT_FOUND);
   yonder_peer* accepted = NULL;
   OK(yonder_accept(scene.owner, 0, &accepted));
   CHECK(!yonder_peer_wait_for_disconnect(accepted, 0));

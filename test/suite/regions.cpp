@@ -1,5 +1,6 @@
 // Exposing, describing, listing and opening regions, and the mistakes made with them.
 #include <array>
+#include <future>
 #include <limits>
 
 #include "support/suite.hpp"
@@ -123,6 +124,34 @@ TEST_CASE("An edited descriptor gains no size or right", "[regions]") {
   CHECK(outcome_of(remote.read(50, local)) == ErrorCode::out_of_range);
   CHECK(outcome_of(remote.write(0, local)) == ErrorCode::access_denied);
   CHECK(link.owner.compare("data", owned.contents) == kSame);
+}
+
+TEST_CASE("Beginning to close waits for no peer, and closing afterwards does", "[regions]") {
+  ContextOptions options = listening();
+  options.peer_timeout = options.close_timeout = std::chrono::hours(1);
+  const Context owner(options);
+  Bytes bytes(100);
+  Region region = owner.expose("data", bytes, Access::read_write);
+  const Partner user;
+  user.connect(owner.address());
+  user.process().run([](ChildState& state) { state.remotes.push_back(state.peer.open("data")); });
+
+  user.process().stop();
+  region.begin_close();
+  region.begin_close();
+  const Region successor = owner.expose("data", bytes, Access::read);
+  auto closing = std::async(std::launch::async, [&] { region.close(); });
+  CHECK(closing.wait_for(std::chrono::milliseconds(50)) == std::future_status::timeout);
+  user.process().resume();
+  closing.get();
+
+  CHECK(OUTCOME(user.process().run([](ChildState& state) {
+          Bytes local(1);
+          state.remotes.back().write(0, local).wait();
+        })) == ErrorCode::region_closed);
+  CHECK(user.process().run([](ChildState& state) {
+    return state.peer.open("data").descriptor().id;
+  }) == successor.descriptor().id);
 }
 
 TEST_CASE("A restarted owner refuses handles from its former life", "[regions]") {

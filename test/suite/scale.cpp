@@ -117,7 +117,10 @@ TEST_CASE("A great many regions are exposed, listed, opened and read", "[scale]"
   link.peer.read(batch).wait();
   std::cout << ", read in " << lap(start);
   const std::int64_t heap = usage_of(link.owner).heap_bytes - before.heap_bytes;
-  link.owner.process().run([](ChildState& state) { state.regions.clear(); });
+  link.owner.process().run([](ChildState& state) {
+    for (auto& [name, region] : state.regions) region.begin_close();
+    state.regions.clear();
+  });
   std::cout << ", closed in " << lap(start) << "; the owner's heap grew by " << heap / 1024
             << " KiB\n";
 
