@@ -31,6 +31,7 @@ python_sources = files(
   'yonder/_context.py',
   'yonder/_core.pyi',
   'yonder/_errors.py',
+  'yonder/_log.py',
   'yonder/_memory.py',
   'yonder/_peer.py',
   'yonder/_regions.py',

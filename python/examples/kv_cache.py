@@ -25,6 +25,7 @@ def prefill(context: yonder.Context, options: argparse.Namespace) -> None:
     table = torch.zeros(options.request_pages, dtype=torch.int64)
     context.expose_all({"cache": cache, "table": table})
     decoder = context.accept(PATIENCE)
+    decoder.notify("exposed")
     for request in range(options.requests):
         table.copy_(torch.randperm(options.pages)[: len(table)])
         in_use = table.to(DEVICE)
@@ -47,6 +48,7 @@ def decode(options: argparse.Namespace) -> None:
     times = []
     with yonder.Context() as context:
         peer = context.connect(options.connect)
+        context.receive(PATIENCE)
         remote_cache, remote_table = peer.open_all(["cache", "table"])
         batch = yonder.Batch()
         for request in range(options.requests):

@@ -1,5 +1,6 @@
 // Contexts, peers and regions.
 #include "glue.hpp"
+#include "log_queue.hpp"
 
 namespace yonder::python {
 namespace {
@@ -79,6 +80,7 @@ void bind_regions(py::module_& core) {
   py::class_<Region, std::shared_ptr<Region>>(core, "Region")
       .def("descriptor", &Region::descriptor, py::return_value_policy::copy)
       .def("apply", &apply<Region>)
+      .def("begin_close", &Region::begin_close, WithoutGil())
       .def("close", &Region::close, WithoutGil());
   py::class_<RemoteRegion, RemotePointer>(core, "RemoteRegion")
       .def("descriptor", &RemoteRegion::descriptor, py::return_value_policy::copy)
@@ -101,6 +103,26 @@ void bind_regions(py::module_& core) {
                               : remote.read(offset, span_of(local), options));
           },
           WithoutGil());
+}
+
+void bind_log(py::module_& core) {
+  py::class_<LogQueue, std::shared_ptr<LogQueue>>(core, "LogQueue")
+      .def(py::init(
+          [](int level) { return std::make_shared<LogQueue>(static_cast<LogLevel>(level)); }))
+      .def("take",
+           [](LogQueue& queue) {
+             LogQueue::Lines lines;
+             {
+               const py::gil_scoped_release released;
+               lines = queue.take();
+             }
+             py::list taken;
+             for (const auto& [level, line] : lines) {
+               taken.append(py::make_tuple(static_cast<int>(level), py::bytes(line)));
+             }
+             return taken;
+           })
+      .def("close", &LogQueue::close);
 }
 
 void bind_peer(py::module_& core) {
@@ -136,11 +158,16 @@ void bind_peer(py::module_& core) {
 
 void bind_context(py::module_& core) {
   bind_regions(core);
+  bind_log(core);
   bind_peer(core);
   using Spec = std::tuple<std::string, Extent, int, std::string>;
   py::class_<Context, ContextPointer>(core, "Context")
-      .def(py::init([](const py::dict& given) {
-        const ContextOptions options = options_of(given);
+      .def(py::init([](const py::dict& given, const std::shared_ptr<LogQueue>& log) {
+        ContextOptions options = options_of(given);
+        if (log) {
+          options.log_level = log->level();
+          options.log = [log](LogLevel level, std::string_view line) { log->put(level, line); };
+        }
         const py::gil_scoped_release released;
         return hold(Context(options));
       }))

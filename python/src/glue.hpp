@@ -63,6 +63,7 @@ auto interruptibly(Call call) {
   std::packaged_task<decltype(call())()> task([call = std::optional(std::move(call))]() mutable {
     // What it owns is let go before the caller goes on.
     const Call own = std::move(*call);
+    call.reset();  // Its const captures were copied, not moved.
     return own();
   });
   auto result = task.get_future();

@@ -76,6 +76,12 @@ def torch_stream(stream: Any) -> Stream:
     return f"{kind}:{stream.device.index}", stream.cuda_stream
 
 
+def _current_stream(device: Any, streams: dict[Any, Stream]) -> Stream | None:
+    if device.type == "cuda" and device not in streams:
+        streams[device] = torch_stream(sys.modules["torch"].cuda.current_stream(device))
+    return streams.get(device)
+
+
 def _from_torch(tensor: Any, streams: dict[Any, Stream]) -> Array:
     torch = sys.modules["torch"]
     device = tensor.device
@@ -86,14 +92,14 @@ def _from_torch(tensor: Any, streams: dict[Any, Stream]) -> Array:
     if tensor.is_conj() or tensor.is_neg():
         raise ArgumentError("it is a lazy view; use .resolve_conj() or .resolve_neg()")
     _require_contiguous(tensor.is_contiguous())
-    if device.type == "cuda" and device not in streams:
-        streams[device] = torch_stream(torch.cuda.current_stream(device))
     extent = tensor.data_ptr(), tensor.numel() * tensor.element_size()
     if extent[0] == 0 and extent[1] > 0:
         raise ArgumentError("it has no memory of its own; for a DTensor, use .to_local()")
     dtype = str(tensor.dtype).removeprefix("torch.")
     # The detached tensor keeps the storage, even if the caller gives this one another.
-    return Array(extent, dtype, tuple(tensor.shape), True, streams.get(device), tensor.detach())
+    return Array(
+        extent, dtype, tuple(tensor.shape), True, _current_stream(device, streams), tensor.detach()
+    )
 
 
 def _from_cuda_interface(value: object, interface: dict[str, Any]) -> Array:
@@ -162,6 +168,13 @@ def resolve(
     except ArgumentError as error:
         raise ArgumentError(f"cannot use {role}: {error}") from None
     return found
+
+
+def stream_now(value: Any, streams: dict[Any, Stream]) -> Stream | None:
+    """Of an array that has been resolved before."""
+    if is_torch_tensor(value):
+        return _current_stream(value.device, streams)
+    return resolve(value, "the batch's memory", streams=streams).stream
 
 
 def resolve_numbers(numbers: Any, role: str, dtypes: tuple[str, ...]) -> Array:

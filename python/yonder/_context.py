@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import logging
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
@@ -9,9 +10,10 @@ from typing import Any, Literal
 from yonder import _core
 from yonder._arrays import Stream, resolve, unsigned
 from yonder._errors import ArgumentError, DeadlineError, Error
+from yonder._log import Relay
 from yonder._memory import Buffer, Closing, Registration
 from yonder._peer import Counters, Notification, Peer
-from yonder._regions import Region, Regions, encode_name
+from yonder._regions import Region, Regions, close_all, encode_name
 from yonder._transfers import Running, patiences
 
 Access = Literal["read", "write", "read_write"]
@@ -27,10 +29,21 @@ def _close_contexts() -> None:
         context.close()
 
 
+def _create(options: dict[str, Any], relay: Relay | None) -> _core.Context:
+    try:
+        return _core.Context(options, relay.queue if relay else None)
+    except RuntimeError as error:
+        given = {
+            name: value for name, value in options.items() if value is not None and name != "token"
+        }
+        raise ArgumentError(f"an option has the wrong type or sign: {given}") from error
+
+
 class Context(Closing):
     """Exposes arrays, connects to peers, and serves them on threads of its own until it is closed.
 
-    The options are those of docs/configuration.md, with times in seconds.
+    The options are those of docs/configuration.md, with times in seconds. `logger` gets the
+    library's log, at the level that it has now, in place of YONDER_LOG and standard error.
     """
 
     def __init__(
@@ -49,17 +62,13 @@ class Context(Closing):
         timeout: float | None = None,
         peer_timeout: float | None = None,
         close_timeout: float | None = None,
+        logger: logging.Logger | None = None,
     ) -> None:
         options = {name: value for name, value in locals().items() if name != "self"}
-        try:
-            self._handle: _core.Context | None = _core.Context(options)
-        except RuntimeError as error:
-            given = {
-                name: value
-                for name, value in options.items()
-                if value is not None and name != "token"
-            }
-            raise ArgumentError(f"an option has the wrong type or sign: {given}") from error
+        self._relay = None if logger is None else Relay(logger)
+        self._handle: _core.Context | None = _create(options, self._relay)
+        if self._relay:
+            self._relay.start()
         self._running = Running()
         self._exposed: set[Region] = set()
         self._receivers: dict[asyncio.AbstractEventLoop, set[asyncio.Event]] = {}
@@ -80,9 +89,10 @@ class Context(Closing):
                     loop.call_soon_threadsafe(receiver.set)
         self._handle = None
         # Another thread may still be inside a call, and so keep the context for a moment.
-        for region in list(self._exposed):
-            region.close()
+        close_all(list(self._exposed))
         self._running.close()
+        if self._relay:
+            self._relay.close()
         _open_contexts.discard(self)
 
     def allocate(self, size: int, memory: str = "host") -> Buffer:
@@ -90,7 +100,7 @@ class Context(Closing):
         memory = _core.parse_memory(memory)
         return Buffer(self._core.allocate(unsigned(size, "the size"), memory), size, memory, True)
 
-    def register(self, array: object) -> Registration:
+    def register_memory(self, array: object) -> Registration:
         """Optional: keeps the array registered, so that transfers skip that cost."""
         found = resolve(array, "the array")
         return Registration(self._core.register(found.extent), found.keeper)

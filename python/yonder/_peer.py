@@ -1,7 +1,8 @@
 """A connection to another context."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from yonder import _core
 from yonder._arrays import Stream, resolve
@@ -11,7 +12,8 @@ from yonder._regions import Batch, Descriptor, RemoteRegion, encode_name
 from yonder._transfers import Running, Transfer, options_for, patiences
 
 
-class Counters(NamedTuple):
+@dataclass(frozen=True)
+class Counters:
     """Of the transfers that this side started and that have ended. Times are in seconds."""
 
     by_route: dict[str, tuple[int, int]]
@@ -118,6 +120,7 @@ class Peer(Closing):
         self._core.disconnect()
 
 
-class Notification(NamedTuple):
+@dataclass(frozen=True)
+class Notification:
     sender: Peer
     message: bytes

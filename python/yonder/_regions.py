@@ -2,12 +2,12 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from collections.abc import Mapping as AnyMapping
 from typing import Any
 
 from yonder import _core
-from yonder._arrays import Array, Stream, resolve, resolve_numbers, unsigned
+from yonder._arrays import Array, Stream, resolve, resolve_numbers, stream_now, unsigned
 from yonder._errors import ArgumentError
 from yonder._memory import Closing, Mapping
 from yonder._transfers import Running, Transfer, options_for
@@ -111,6 +111,13 @@ class Region(_Atomics, Closing):
         self._exposed.discard(self)
 
 
+def close_all(regions: Collection[Region]) -> None:
+    for region in regions:
+        region._core.begin_close()
+    for region in regions:
+        region.close()
+
+
 class Regions(AnyMapping[str, Region], Closing):
     """From `Context.expose_all`: its regions, under the same keys."""
 
@@ -127,8 +134,7 @@ class Regions(AnyMapping[str, Region], Closing):
         return len(self._regions)
 
     def close(self) -> None:
-        for region in self._regions.values():
-            region.close()
+        close_all(self._regions.values())
 
 
 class RemoteRegion(_Atomics, Closing):
@@ -216,9 +222,7 @@ class Batch:
         """As of now, since the current stream may not be the one that it was built under."""
         current: dict[Any, Stream] = {}
         return [
-            resolve(local, "the batch's memory", streams=current).stream
-            for local, array in self._arrays
-            if array.stream is not None
+            stream_now(local, current) for local, array in self._arrays if array.stream is not None
         ]
 
     def add(self, remote: RemoteRegion, local: object, offset: int | None = None) -> "Batch":

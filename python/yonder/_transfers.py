@@ -7,7 +7,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from yonder import _core
 from yonder._arrays import Stream, torch_stream
@@ -59,7 +60,8 @@ def options_for(
     )
 
 
-class Path(NamedTuple):
+@dataclass(frozen=True)
+class Path:
     """How a transfer's bytes went, and why no faster way was taken."""
 
     route: str

@@ -3,6 +3,7 @@
 import array
 import asyncio
 import gc
+import logging
 import os
 import pickle
 import signal
@@ -188,10 +189,34 @@ class CoreTest(PairTest):
                     wait()
                 self.assertLess(time.monotonic() - start, PATIENCE / 2)
 
+    def test_the_log_reaches_a_logger_at_its_level(self):
+        logger = logging.getLogger("yonder-test")
+        with self.assertLogs(logger, "INFO") as logged:
+            with yonder.Context("127.0.0.1:0", logger=logger) as context:
+                context.connect(self.owner.address)
+        self.assertIn(f"INFO:yonder-test:listening on {context.address}", logged.output)
+        self.assertRegex("\n".join(logged.output), f"connected with {self.owner.address}")
+        self.assertEqual({record.levelname for record in logged.records}, {"INFO"})
+        self.assertNotIn("yonder-log", [thread.name for thread in threading.enumerate()])
+
+        with self.assertNoLogs(logger, "WARNING"):
+            yonder.Context("127.0.0.1:0", logger=logger).close()
+        with self.assertRaisesRegex(yonder.ArgumentError, "logging.Logger"):
+            yonder.Context(logger=print)
+
+    def test_registered_memory_is_read_into(self):
+        self.owner.expose("word", b"yonder")
+        local = bytearray(6)
+        with self.user.register_memory(local):
+            self.peer.open("word").read(local).wait()
+        self.assertEqual(local, b"yonder")
+
     def test_the_interpreter_exits_cleanly_with_work_under_way(self):
         script = """
-import yonder
-owner = yonder.Context("127.0.0.1:0")
+import logging, yonder
+quiet = logging.Logger("quiet", logging.DEBUG)
+quiet.addHandler(logging.NullHandler())
+owner = yonder.Context("127.0.0.1:0", logger=quiet)
 owner.expose("data", bytes(2**26))
 owner.on_notification(lambda note: note.sender.notify("again"))
 user = yonder.Context()
