@@ -1,9 +1,5 @@
 #include "transfer/host_copy.hpp"
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
 #include <algorithm>
 #include <cstring>
 
@@ -51,9 +47,7 @@ void copy_on_cpu(std::span<const memory::Copy> copies, bool bypass_cache) {
       std::memcpy(copies[i].to, copies[i].from, copies[i].size);
     }
   }
-#ifdef __SSE2__
-  _mm_sfence();
-#endif
+  finish_stores_past_cache();
 }
 
 }  // namespace yonder::transfer

@@ -1,5 +1,11 @@
 #pragma once
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#include <array>
+#include <bit>
 #include <cstdint>
 #include <span>
 
@@ -11,5 +17,25 @@ namespace yonder::transfer {
 constexpr std::uint64_t uncached_transfer_bytes = std::uint64_t{16} << 20;
 
 void copy_on_cpu(std::span<const memory::Copy> copies, bool bypass_cache);
+
+/// Other threads may not see it until finish_stores_past_cache().
+template <typename Value>
+void store_past_cache(Value& to, const Value value) {
+#ifdef __SSE2__
+  using Word = long long;
+  auto* next = reinterpret_cast<Word*>(&to);
+  for (const Word word : std::bit_cast<std::array<Word, sizeof(Value) / sizeof(Word)>>(value)) {
+    _mm_stream_si64(next++, word);  // NOLINT(*-simd-intrinsics)
+  }
+#else
+  to = value;
+#endif
+}
+
+inline void finish_stores_past_cache() {
+#ifdef __SSE2__
+  _mm_sfence();
+#endif
+}
 
 }  // namespace yonder::transfer

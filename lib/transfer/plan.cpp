@@ -4,11 +4,16 @@
 
 #include "base/error.hpp"
 #include "memory/range.hpp"
+#include "transfer/host_copy.hpp"
 
 namespace yonder::transfer {
 namespace {
 
 using memory::fits;
+
+/// A list this long outgrows a core's cache, and fetching its old lines would take longer than
+/// making it.
+constexpr std::uint64_t uncached_list_pieces = 65536;
 
 /// Saturates, so that an overflow fails the range check instead of wrapping into it.
 std::uint64_t nth(std::uint64_t first, std::uint64_t stride, std::uint64_t index) {
@@ -108,27 +113,39 @@ struct Appended {
 /// so that the compiler can keep them in registers across the stores.
 template <typename Pieces>
 Appended append(const Pieces pieces, Segment* const first, bool may_extend, const Segment origin) {
-  // Where a piece must start to extend the last segment. No piece of any size starts at null.
-  std::uint64_t next_offset = may_extend ? first[-1].offset + first[-1].size : 0;
-  const std::byte* next_local = may_extend ? first[-1].local + first[-1].size : nullptr;
+  const bool bypass_cache = pieces.count() >= uncached_list_pieces;
   Appended appended;
-  Segment* end = first;
+  Segment* end = may_extend ? first - 1 : first;
+  Segment growing = may_extend ? *end : origin;
+  const auto write_out = [&] {
+    if (growing.size == 0) {
+      return;
+    }
+    appended.largest = std::max(appended.largest, growing.size);
+    if (bypass_cache) {
+      store_past_cache(*end++, growing);
+    } else {
+      *end++ = growing;
+    }
+  };
   for (std::uint64_t i = 0; i < pieces.count(); ++i) {
     const Piece piece = pieces[i];
     if (piece.size == 0) {
       continue;
     }
     std::byte* const at = origin.local + piece.local_offset;
-    if (piece.remote_offset == next_offset && at == next_local) [[unlikely]] {
-      end[-1].size += piece.size;
-      appended.largest = std::max(appended.largest, end[-1].size);
+    if (piece.remote_offset == growing.offset + growing.size &&
+        at == growing.local + growing.size) {
+      growing.size += piece.size;
     } else {
-      std::construct_at(end++, at, piece.remote_offset, piece.size, origin.remote, origin.place);
-      appended.largest = std::max(appended.largest, piece.size);
+      write_out();
+      growing = {at, piece.remote_offset, piece.size, origin.remote, origin.place};
     }
-    next_offset = piece.remote_offset + piece.size;
-    next_local = at + piece.size;
     appended.bytes += piece.size;
+  }
+  write_out();
+  if (bypass_cache) {
+    finish_stores_past_cache();
   }
   appended.segments = static_cast<std::size_t>(end - first);
   return appended;

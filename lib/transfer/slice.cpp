@@ -145,11 +145,11 @@ Cutter::Limits Cutter::wire_limits(const Job& job, const peer::Remote& remote, c
   // A step through a slot costs messages, and through a GPU much more, so it is large. Towards the
   // end the steps shrink, so that their stages still overlap and the lanes finish together.
   const std::uint64_t share = job.uncut_bytes() / link_.session().terms.lanes / 2;
-  const std::uint64_t through_gpu = std::min(room, std::max(share, least_staged_bytes));
-  const std::uint64_t through_cpu =
-      std::min(room, std::clamp(share / 2, least_packed_bytes, usual_slice_bytes));
-  const std::uint64_t alone = staged && !on_cpu ? through_gpu : std::min(room, usual_slice_bytes);
-  const std::uint64_t together = on_cpu ? through_cpu : through_gpu;
+  const std::uint64_t alone =
+      std::min(room, staged && !on_cpu ? std::max(share, least_staged_bytes) : usual_slice_bytes);
+  const std::uint64_t together =
+      std::min(room, on_cpu ? std::clamp(share / 2, least_packed_bytes, usual_slice_bytes)
+                            : std::max(share, usual_slice_bytes));
   // What passes through a slot anyway loses nothing by sharing it.
   return {alone, together, Slot::max_pieces(slot_size_),
           staged ? together : std::min(pack_below_, together)};

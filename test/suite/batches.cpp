@@ -156,6 +156,28 @@ TEST_CASE("Neighbours merge, and empty pieces vanish", "[batches]") {
   check_batch(link, batch, {&pairing});
 }
 
+TEST_CASE("Neighbours merge in a list that outgrows the cache", "[batches]") {
+  constexpr std::uint64_t kPairs = 35'000;
+  constexpr std::uint64_t kPage = 3;
+  const Link link;
+  const BlockSpec spec{Memory::host(), (2 * kPairs + 1) * kPage};
+  Pairing pairing(link, spec, spec);
+  // The first pair extends the piece before it, and the others go in reverse on this side.
+  std::vector<std::uint64_t> remote_pages;
+  std::vector<std::uint64_t> local_pages;
+  for (std::uint64_t i = 0; i < 2 * kPairs; ++i) {
+    remote_pages.push_back(1 + i);
+    local_pages.push_back(1 + (kPairs - i / 2) % kPairs * 2 + i % 2);
+  }
+  Batch batch;
+  batch.add(pairing.remote, 0, pairing.local.subspan(0, kPage));
+  batch.add_pages(pairing.remote, pairing.local.span(), kPage, remote_pages, local_pages);
+  CHECK(batch.piece_count() == kPairs);
+  pairing.pieces = pieces_of_pages(kPage, remote_pages, local_pages);
+  pairing.pieces.push_back({0, 0, kPage});
+  check_batch(link, batch, {&pairing});
+}
+
 TEST_CASE("A bad piece is refused, and its call adds nothing", "[batches][errors]") {
   constexpr ErrorCode kRange = ErrorCode::out_of_range;
   const Link link;
