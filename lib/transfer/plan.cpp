@@ -111,9 +111,8 @@ struct Appended {
 
 /// Writes segments like `origin` from `first` on, and merges neighbours. The arguments are copies,
 /// so that the compiler can keep them in registers across the stores.
-template <typename Pieces>
+template <bool BypassCache, typename Pieces>
 Appended append(const Pieces pieces, Segment* const first, bool may_extend, const Segment origin) {
-  const bool bypass_cache = pieces.count() >= uncached_list_pieces;
   Appended appended;
   Segment* end = may_extend ? first - 1 : first;
   Segment growing = may_extend ? *end : origin;
@@ -122,7 +121,7 @@ Appended append(const Pieces pieces, Segment* const first, bool may_extend, cons
       return;
     }
     appended.largest = std::max(appended.largest, growing.size);
-    if (bypass_cache) {
+    if constexpr (BypassCache) {
       store_past_cache(*end++, growing);
     } else {
       *end++ = growing;
@@ -134,8 +133,8 @@ Appended append(const Pieces pieces, Segment* const first, bool may_extend, cons
       continue;
     }
     std::byte* const at = origin.local + piece.local_offset;
-    if (piece.remote_offset == growing.offset + growing.size &&
-        at == growing.local + growing.size) {
+    if (piece.remote_offset == growing.offset + growing.size && at == growing.local + growing.size)
+        [[unlikely]] {
       growing.size += piece.size;
     } else {
       write_out();
@@ -144,7 +143,7 @@ Appended append(const Pieces pieces, Segment* const first, bool may_extend, cons
     appended.bytes += piece.size;
   }
   write_out();
-  if (bypass_cache) {
+  if constexpr (BypassCache) {
     finish_stores_past_cache();
   }
   appended.segments = static_cast<std::size_t>(end - first);
@@ -195,9 +194,10 @@ void Plan::add_pieces(const RemotePointer& remote, Span local, const Pieces& pie
   Segment* const first = segments_.data() + before;
   const bool may_extend =
       before > 0 && first[-1].remote == in_remote && first[-1].place == in_place;
-  const Appended appended =
-      append(pieces, first, may_extend,
-             {static_cast<std::byte*>(local.data()), 0, 0, in_remote, in_place});
+  const Segment origin(static_cast<std::byte*>(local.data()), 0, 0, in_remote, in_place);
+  const Appended appended = count < uncached_list_pieces
+                                ? append<false>(pieces, first, may_extend, origin)
+                                : append<true>(pieces, first, may_extend, origin);
   segments_.resize(before + appended.segments);
   bytes_ += appended.bytes;
   largest_ = std::max(largest_, appended.largest);
