@@ -40,9 +40,6 @@ void Courier::on_notify(base::Reader& in) {
 }
 
 void Courier::advance() {
-  if (scheduler_.take_forewarning()) {
-    link_.send(Message::doorbell);  // The owner has slept through the read. Now it wakes in time.
-  }
   if (sending_ == Sending::turned_away && unanswered_.empty() && std::exchange(has_room_, false)) {
     sending_ = Sending::resuming;
   }

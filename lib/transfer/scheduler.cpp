@@ -204,10 +204,6 @@ std::optional<Assignment> Scheduler::take(peer::Link& link, const Cutter& cutter
       ++job->steps;
       if (job->uncut_bytes() == 0) {
         move(*job, draining_);
-        if (job->notice_is_due && !small && !job->write &&
-            assignment.slice.carrier == Carrier::local) {
-          notice_is_near_ = true;
-        }
       }
       return assignment;
     } catch (...) {

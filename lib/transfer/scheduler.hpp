@@ -61,8 +61,6 @@ class Scheduler final : public peer::SessionTraffic {
   /// report_notice(), and comes up again if the notice was not accepted.
   Job* take_notice();
   void report_notice(Job& job, bool accepted, base::Time now, const Error* failure) noexcept;
-  /// True once after the last step of a long read with a notice has begun on the local path.
-  bool take_forewarning() { return notice_is_near_ && notice_is_near_.exchange(false); }
   /// Returns when the next deadline falls.
   base::Time enforce_deadlines(base::Time now);
 
@@ -96,7 +94,6 @@ class Scheduler final : public peer::SessionTraffic {
   std::atomic<bool> has_waiting_ = false;
   std::atomic<bool> has_queued_ = false;
   std::atomic<bool> has_notices_ = false;
-  std::atomic<bool> notice_is_near_ = false;
   std::uint64_t unfinished_bytes_ = 0;
   bool favour_shortest_ = false;
   base::Time next_deadline_ = base::Time::max();
