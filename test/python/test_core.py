@@ -191,9 +191,11 @@ class CoreTest(PairTest):
 
     def test_the_log_reaches_a_logger_at_its_level(self):
         logger = logging.getLogger("yonder-test")
-        with self.assertLogs(logger, "INFO") as logged:
-            with yonder.Context("127.0.0.1:0", logger=logger) as context:
-                context.connect(self.owner.address)
+        with (
+            self.assertLogs(logger, "INFO") as logged,
+            yonder.Context("127.0.0.1:0", logger=logger) as context,
+        ):
+            context.connect(self.owner.address)
         self.assertIn(f"INFO:yonder-test:listening on {context.address}", logged.output)
         self.assertRegex("\n".join(logged.output), f"connected with {self.owner.address}")
         self.assertEqual({record.levelname for record in logged.records}, {"INFO"})
