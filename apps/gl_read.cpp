@@ -23,7 +23,7 @@ using Vertex = std::array<float, 4>;
 constexpr int frames = 60;
 constexpr int side = 512;
 constexpr std::size_t vertices = std::size_t{side} * side;
-constexpr auto patience = std::chrono::seconds(30);
+constexpr auto timeout = std::chrono::seconds(30);
 
 constexpr const char* shader = R"(#version 330
 uniform int frame;
@@ -41,7 +41,7 @@ Vertex expected_vertex(int index, int frame) {
 }
 
 yonder::Notification next_notification(const yonder::Context& context) {
-  std::optional<yonder::Notification> notification = context.receive(patience);
+  std::optional<yonder::Notification> notification = context.receive(timeout);
   if (!notification) {
     throw std::runtime_error("the other process has gone quiet");
   }

@@ -14,7 +14,7 @@ struct Options {
   std::string address;  ///< Of the owner. Empty to start one on loopback.
   std::string listen;
   bool insecure = false;
-  Operation operation = Operation::read;
+  Direction operation = Direction::read;
   Memory memory;
   std::string cases = "sizes,shapes,regions,tensors,under-load,scaling";
   std::optional<std::uint64_t> piece;  ///< Takes the place of `cases`.

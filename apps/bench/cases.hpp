@@ -9,14 +9,14 @@
 namespace yonder::bench {
 
 struct Case {
-  enum class Kind : std::uint8_t {
+  enum class CaseKind : std::uint8_t {
     transfer,    ///< Moves the shape.
     tensors,     ///< Exposes and opens the shape's regions.
     under_load,  ///< Reads one piece while the shape's whole pool is being moved.
   };
 
   std::string name;
-  Kind kind = Kind::transfer;
+  CaseKind kind = CaseKind::transfer;
   Shape shape;
 };
 

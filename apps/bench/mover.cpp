@@ -7,7 +7,7 @@
 namespace yonder::bench {
 namespace {
 
-/// 0 where the C library does not tell.
+/// Returns the heap's size, or 0 where the C library does not report it.
 std::uint64_t heap_in_use() {
 #if defined(__GLIBC__) && __GLIBC__ * 100 + __GLIBC_MINOR__ >= 233
   const struct mallinfo2 heap = mallinfo2();
@@ -27,39 +27,39 @@ std::vector<std::string> slice_names(const Shape& shape) {
   return names;
 }
 
-Mover::Mover(Rig& rig, Operation operation, const PoolPair& pools, const Shape& shape)
+Mover::Mover(Rig& rig, Direction operation, const PoolPair& pools, const Shape& shape)
     : rig_(rig),
       operation_(operation),
       pools_(pools),
       shape_(shape),
       local_(pools.local.buffer()),
-      dealer_(shape, base::random_id()) {
+      sampler_(shape, base::random_id()) {
   if (shape.regions > 1) {
     rig.expose_slices(pools, shape);
     slices_ = rig.peer().open_all(slice_names(shape));
   }
 }
 
-Transfer Mover::start(const Plan& plan, Batch& batch) const {
+Transfer Mover::start(const PageSelection& selection, Batch& batch) const {
   if (shape_.count == 1) {
-    const Span local = local_.subspan(plan.local_offset(0), shape_.piece);
-    return operation_ == Operation::read ? pools_.remote.read(plan.remote_offset(0), local)
-                                         : pools_.remote.write(plan.remote_offset(0), local);
+    const Span local = local_.subspan(selection.local_offset(0), shape_.piece);
+    return operation_ == Direction::read ? pools_.remote.read(selection.remote_offset(0), local)
+                                         : pools_.remote.write(selection.remote_offset(0), local);
   }
   batch.clear();
   const std::uint64_t hand = shape_.pieces_per_region();
   for (std::uint64_t region = 0; region < shape_.regions; ++region) {
     batch.add_pages(slices_.empty() ? pools_.remote : slices_[region],
                     local_.subspan(region * shape_.region_bytes(), shape_.region_bytes()),
-                    shape_.piece, std::span(plan.remote_pages).subspan(region * hand, hand),
-                    std::span(plan.local_pages).subspan(region * hand, hand));
+                    shape_.piece, std::span(selection.remote_pages).subspan(region * hand, hand),
+                    std::span(selection.local_pages).subspan(region * hand, hand));
   }
-  return operation_ == Operation::read ? rig_.peer().read(batch) : rig_.peer().write(batch);
+  return operation_ == Direction::read ? rig_.peer().read(batch) : rig_.peer().write(batch);
 }
 
 Duration Mover::sample() {
-  const Plan& plan = dealer_.deal();
-  return time_of([&] { start(plan, batch_).wait(); });
+  const PageSelection& selection = sampler_.deal();
+  return time_of([&] { start(selection, batch_).wait(); });
 }
 
 Contender Mover::as_contender(std::string name) {
@@ -68,10 +68,10 @@ Contender Mover::as_contender(std::string name) {
 
 Mover::Checked Mover::check() {
   Checked checked;
-  rig_.check(operation_, pools_, shape_, [&](const Plan& plan) {
+  rig_.check(operation_, pools_, shape_, [&](const PageSelection& selection) {
     const std::uint64_t before = heap_in_use();
     Batch batch;
-    const Transfer transfer = start(plan, batch);
+    const Transfer transfer = start(selection, batch);
     const std::uint64_t running = heap_in_use();
     transfer.wait();
     checked.heap_bytes = std::max({before, running, heap_in_use()}) - before;

@@ -10,7 +10,7 @@ namespace yonder::bench {
 
 std::vector<std::string> slice_names(const Shape& shape);
 
-/// Moves one shape through Yonder, with a fresh plan each time.
+/// Moves one shape through Yonder, with a fresh selection of pages each time.
 class Mover {
  public:
   struct Checked {
@@ -18,25 +18,25 @@ class Mover {
     std::uint64_t heap_bytes = 0;
   };
 
-  Mover(Rig& rig, Operation operation, const PoolPair& pools, const Shape& shape);
+  Mover(Rig& rig, Direction operation, const PoolPair& pools, const Shape& shape);
 
-  /// The time includes building the batch, but not dealing its indices.
+  /// The time includes building the batch, but not choosing its pages.
   Duration sample();
-  /// Refers to this object.
+  /// The result refers to this object, and must not outlive it.
   Contender as_contender(std::string name);
   /// One more transfer, whose bytes are checked.
   Checked check();
 
  private:
-  Transfer start(const Plan& plan, Batch& batch) const;
+  Transfer start(const PageSelection& selection, Batch& batch) const;
 
   Rig& rig_;
-  Operation operation_;
+  Direction operation_;
   const PoolPair& pools_;
   Shape shape_;
   Span local_;
   std::vector<RemoteRegion> slices_;
-  Dealer dealer_;
+  PageSampler sampler_;
   Batch batch_;
 };
 

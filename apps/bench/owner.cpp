@@ -57,31 +57,31 @@ class Visit {
   }
 
   void answer(base::Reader& arguments, base::Writer& results) {
-    const auto request = arguments.get<Request>();
+    const auto request = arguments.get<OwnerCommand>();
     switch (request) {
-      case Request::add_pool:
+      case OwnerCommand::add_pool:
         add_pool(arguments);
         return;
-      case Request::expose_slices:
+      case OwnerCommand::expose_slices:
         results.put(expose_slices(arguments).count());
         return;
-      case Request::register_slices:
+      case OwnerCommand::register_slices:
         results.put(register_slices(arguments).count());
         return;
-      case Request::scrub:
-      case Request::check:
+      case OwnerCommand::scrub:
+      case OwnerCommand::check:
         inspect(request, arguments);
         return;
-      case Request::staging:
+      case OwnerCommand::staging:
         results.put(context_.staging_bytes());
         return;
-      case Request::plain_listen:
+      case OwnerCommand::plain_listen:
         listen_plainly(arguments, results);
         return;
-      case Request::plain_accept:
+      case OwnerCommand::plain_accept:
         accept_plainly(arguments, results);
         return;
-      case Request::plain_poll:
+      case OwnerCommand::plain_poll:
         polling_ = arguments.flag() && plain_connected_;
         return;
     }
@@ -142,12 +142,12 @@ class Visit {
     });
   }
 
-  void inspect(Request request, base::Reader& arguments) const {
+  void inspect(OwnerCommand request, base::Reader& arguments) const {
     const Pool& pool = take_pool(arguments);
     const Shape shape = take_shape(arguments, pool);
     const std::vector<Placement> placements =
-        Dealer(shape, arguments.get<std::uint64_t>()).deal().placements(Operation::write);
-    if (request == Request::scrub) {
+        PageSampler(shape, arguments.get<std::uint64_t>()).deal().placements(Direction::write);
+    if (request == OwnerCommand::scrub) {
       pool.scrub(placements, shape.piece);
     } else {
       pool.check(placements, shape.piece);

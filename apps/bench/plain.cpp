@@ -19,7 +19,7 @@ using fabric::open_object;
 
 constexpr std::uint64_t own_requested_key = 1;
 constexpr std::size_t deepest_queue = 1024;
-constexpr Duration patience = std::chrono::seconds(60);
+constexpr Duration timeout = std::chrono::seconds(60);
 constexpr std::uint64_t all_access = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 
 fabric::Info find_provider(const std::string& provider, const std::string& host, bool is_owner) {
@@ -50,7 +50,7 @@ void give_up_after(base::Time deadline) {
   cli::throw_if_interrupted();
   if (base::Clock::now() > deadline) {
     base::fail(ErrorCode::timed_out, "the plain libfabric reference got no answer in ",
-               base::in_seconds(patience));
+               base::in_seconds(timeout));
   }
 }
 
@@ -147,7 +147,7 @@ void PlainEnd::open_endpoint(fi_info& info, Span memory) {
 }
 
 Duration PlainEnd::time_registrations(std::span<const RegionSpec> regions) {
-  std::vector<fabric::Handle<fid_mr>> registrations;
+  std::vector<fabric::FidPtr<fid_mr>> registrations;
   registrations.reserve(regions.size());
   const base::Time start = base::Clock::now();
   for (const RegionSpec& region : regions) {
@@ -160,7 +160,7 @@ Duration PlainEnd::time_registrations(std::span<const RegionSpec> regions) {
 }
 
 fabric::Info PlainEnd::await_event(std::uint32_t wanted) {
-  const base::Time deadline = base::after(patience);
+  const base::Time deadline = base::after(timeout);
   alignas(fi_eq_cm_entry) std::array<std::byte, sizeof(fi_eq_cm_entry) + 256> entry{};
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
     give_up_after(deadline);
@@ -192,15 +192,16 @@ fabric::Info PlainEnd::await_event(std::uint32_t wanted) {
 
 void PlainEnd::poll() { reap(); }
 
-void PlainEnd::move(Operation operation, const Plan& plan, const RemoteKey& remote) {
-  const std::uint64_t piece = plan.shape.piece;
+void PlainEnd::move(Direction operation, const PageSelection& selection, const RemoteKey& remote) {
+  const std::uint64_t piece = selection.shape.piece;
   const std::uint64_t longest = info_->ep_attr->max_msg_size;
-  for (std::size_t i = 0; i < plan.shape.count; ++i) {
+  for (std::size_t i = 0; i < selection.shape.count; ++i) {
     for (std::uint64_t done = 0; done < piece;) {
       const std::uint64_t size = std::min(piece - done, longest);
-      post(operation, memory_ + plan.local_offset(i) + done,
-           {.addr = remote.base + plan.remote_offset(i) + done, .len = size, .key = remote.key},
-           i + 1 == plan.shape.count && done + size == piece);
+      post(
+          operation, memory_ + selection.local_offset(i) + done,
+          {.addr = remote.base + selection.remote_offset(i) + done, .len = size, .key = remote.key},
+          i + 1 == selection.shape.count && done + size == piece);
       done += size;
     }
   }
@@ -209,7 +210,7 @@ void PlainEnd::move(Operation operation, const Plan& plan, const RemoteKey& remo
   }
 }
 
-void PlainEnd::post(Operation operation, std::byte* local, fi_rma_iov remote, bool is_last) {
+void PlainEnd::post(Direction operation, std::byte* local, fi_rma_iov remote, bool is_last) {
   if (free_contexts_.empty()) {
     await_completions();
   }
@@ -225,19 +226,19 @@ void PlainEnd::post(Operation operation, std::byte* local, fi_rma_iov remote, bo
   const std::uint64_t write_flags =
       FI_COMPLETION | (is_last ? FI_DELIVERY_COMPLETE : FI_INJECT_COMPLETE);
   const auto attempt = [&] {
-    return operation == Operation::read ? fi_readmsg(endpoint_.get(), &message, FI_COMPLETION)
+    return operation == Direction::read ? fi_readmsg(endpoint_.get(), &message, FI_COMPLETION)
                                         : fi_writemsg(endpoint_.get(), &message, write_flags);
   };
   free_contexts_.pop_back();
   ssize_t result = attempt();
   if (result == -FI_EAGAIN) {
-    const base::Time deadline = base::after(patience);
+    const base::Time deadline = base::after(timeout);
     for (; result == -FI_EAGAIN; result = attempt()) {
       give_up_after(deadline);
       reap();
     }
   }
-  check(result, operation == Operation::read ? "fi_readmsg" : "fi_writemsg");
+  check(result, operation == Direction::read ? "fi_readmsg" : "fi_writemsg");
 }
 
 void PlainEnd::await_completions() {
@@ -250,7 +251,7 @@ void PlainEnd::await_completions() {
       }
     }
     if (deadline == base::Time()) {
-      deadline = base::after(patience);
+      deadline = base::after(timeout);
     }
   }
 }

@@ -41,27 +41,27 @@ class PlainEnd {
   // The initiator's calls.
   void connect(const PlainInvitation& invitation, Span memory);
   /// One operation for each piece. Returns once the bytes are at their destination.
-  void move(Operation operation, const Plan& plan, const RemoteKey& remote);
+  void move(Direction operation, const PageSelection& selection, const RemoteKey& remote);
 
  private:
   void open_endpoint(fi_info& info, Span memory);
   fabric::Info await_event(std::uint32_t wanted);
-  void post(Operation operation, std::byte* local, fi_rma_iov remote, bool is_last);
+  void post(Direction operation, std::byte* local, fi_rma_iov remote, bool is_last);
   void await_completions();
   std::size_t reap();
 
   fabric::Info info_;
-  fabric::Handle<fid_fabric> fabric_;
-  fabric::Handle<fid_eq> events_;
-  fabric::Handle<fid_pep> listener_;
-  fabric::Handle<fid_domain> domain_;
-  fabric::Handle<fid_cq> completions_;
+  fabric::FidPtr<fid_fabric> fabric_;
+  fabric::FidPtr<fid_eq> events_;
+  fabric::FidPtr<fid_pep> listener_;
+  fabric::FidPtr<fid_domain> domain_;
+  fabric::FidPtr<fid_cq> completions_;
   std::vector<fi_context2> contexts_;
   std::vector<void*> free_contexts_;
   // A registration outlives the endpoint that may still use it, unless it is bound to it.
-  fabric::Handle<fid_mr> domain_registration_;
-  fabric::Handle<fid_ep> endpoint_;
-  fabric::Handle<fid_mr> endpoint_registration_;
+  fabric::FidPtr<fid_mr> domain_registration_;
+  fabric::FidPtr<fid_ep> endpoint_;
+  fabric::FidPtr<fid_mr> endpoint_registration_;
   std::byte* memory_ = nullptr;
   void* descriptor_ = nullptr;
   RemoteKey own_key_;

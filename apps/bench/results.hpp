@@ -39,7 +39,7 @@ struct Result {
 
 /// What all results of one run share.
 struct Run {
-  Operation operation = Operation::read;
+  Direction operation = Direction::read;
   Memory memory;
   std::string provider;
   unsigned cores = 0;

@@ -27,7 +27,7 @@ class Rig {
   [[nodiscard]] const Context& context() const { return context_; }
   [[nodiscard]] const Peer& peer() const { return peer_; }
 
-  /// They live as long as the rig.
+  /// The pools live as long as the rig.
   const PoolPair& add_pools(std::uint64_t size, Memory memory);
   /// These act on one slice of the owner's pool for each of the shape's regions, and return the
   /// time that the owner took.
@@ -35,20 +35,21 @@ class Rig {
   Duration register_slices(const PoolPair& pools, const Shape& shape);
   std::uint64_t owner_staging_bytes();
 
-  /// Has `move` carry out a fresh plan into cleared memory, and throws if any byte is wrong.
-  void check(Operation operation, const PoolPair& pools, const Shape& shape,
-             const std::function<void(const Plan&)>& move);
+  /// Has `move` copy a fresh selection of pages into cleared memory, and throws if any byte is
+  /// wrong.
+  void check(Direction operation, const PoolPair& pools, const Shape& shape,
+             const std::function<void(const PageSelection&)>& move);
 
   /// Throws ErrorCode::no_provider if the provider has no connected endpoints.
   void connect_plainly(const PoolPair& pools);
   [[nodiscard]] bool has_plain_connection() const { return plain_.has_value(); }
   void set_owner_polling(bool polling);
-  void move_plainly(Operation operation, const Plan& plan);
+  void move_plainly(Direction operation, const PageSelection& selection);
 
  private:
   base::Bytes await_results();
   template <typename... Arguments>
-  base::Bytes call(Request request, const Arguments&... arguments);
+  base::Bytes call(OwnerCommand request, const Arguments&... arguments);
 
   Context context_;
   Mailbox mailbox_;

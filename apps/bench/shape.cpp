@@ -8,21 +8,21 @@
 namespace yonder::bench {
 namespace {
 
-/// Keeps the deck small when the pieces are tiny.
+/// This keeps the list of pages to shuffle short when the pieces are tiny.
 constexpr std::uint64_t most_pages_to_shuffle = std::uint64_t{1} << 22U;
 constexpr std::uint64_t most_bytes = std::uint64_t{1} << 50U;
 
 }  // namespace
 
-Operation parse_operation(std::string_view text) {
+Direction parse_operation(std::string_view text) {
   if (text != "read" && text != "write") {
     base::fail(ErrorCode::invalid_argument, base::quote(text), " is neither read nor write");
   }
-  return text == "read" ? Operation::read : Operation::write;
+  return text == "read" ? Direction::read : Direction::write;
 }
 
-std::string_view to_string(Operation operation) {
-  return operation == Operation::read ? "read" : "write";
+std::string_view to_string(Direction operation) {
+  return operation == Direction::read ? "read" : "write";
 }
 
 Shape Shape::over(std::uint64_t working_set, std::uint64_t piece, std::uint64_t count,
@@ -38,36 +38,36 @@ Shape Shape::over(std::uint64_t working_set, std::uint64_t piece, std::uint64_t 
   return {piece, count, regions, std::max(pages, count) / regions};
 }
 
-std::vector<Placement> Plan::placements(Operation operation) const {
+std::vector<Placement> PageSelection::placements(Direction operation) const {
   std::vector<Placement> result(shape.count);
   for (std::size_t i = 0; i < result.size(); ++i) {
-    result[i] = operation == Operation::read ? Placement{remote_offset(i), local_offset(i)}
+    result[i] = operation == Direction::read ? Placement{remote_offset(i), local_offset(i)}
                                              : Placement{local_offset(i), remote_offset(i)};
   }
   std::ranges::sort(result, {}, &Placement::destination);
   return result;
 }
 
-Dealer::Dealer(const Shape& shape, std::uint64_t seed)
-    : plan_{shape, std::vector<std::uint64_t>(shape.count),
-            std::vector<std::uint64_t>(shape.count)},
+PageSampler::PageSampler(const Shape& shape, std::uint64_t seed)
+    : selection_{shape, std::vector<std::uint64_t>(shape.count),
+                 std::vector<std::uint64_t>(shape.count)},
       counter_(seed),
       deck_(shape.count == 1 ? 0 : shape.pages) {
   std::iota(deck_.begin(), deck_.end(), 0);
 }
 
-const Plan& Dealer::deal() {
-  if (plan_.shape.count == 1) {
-    plan_.remote_pages[0] = plan_.local_pages[0] = counter_++ % plan_.shape.pages;
+const PageSelection& PageSampler::deal() {
+  if (selection_.shape.count == 1) {
+    selection_.remote_pages[0] = selection_.local_pages[0] = counter_++ % selection_.shape.pages;
   } else {
-    shuffle_into(plan_.remote_pages);
-    shuffle_into(plan_.local_pages);
+    shuffle_into(selection_.remote_pages);
+    shuffle_into(selection_.local_pages);
   }
-  return plan_;
+  return selection_;
 }
 
-void Dealer::shuffle_into(std::vector<std::uint64_t>& pages) {
-  const std::uint64_t hand = plan_.shape.pieces_per_region();
+void PageSampler::shuffle_into(std::vector<std::uint64_t>& pages) {
+  const std::uint64_t hand = selection_.shape.pieces_per_region();
   for (std::uint64_t first = 0; first < pages.size(); first += hand) {
     for (std::uint64_t i = 0; i < hand; ++i) {
       std::swap(deck_[i], deck_[i + scramble(counter_++) % (deck_.size() - i)]);

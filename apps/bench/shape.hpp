@@ -6,10 +6,10 @@
 
 namespace yonder::bench {
 
-enum class Operation : std::uint8_t { read, write };
+enum class Direction : std::uint8_t { read, write };
 
-Operation parse_operation(std::string_view text);
-std::string_view to_string(Operation operation);
+Direction parse_operation(std::string_view text);
+std::string_view to_string(Direction operation);
 
 /// One transfer moves `count` pieces, spread evenly over `regions`. Each side's pool is that many
 /// equal slices of `pages` places for a piece.
@@ -36,7 +36,7 @@ struct Placement {
 };
 
 /// The pieces of one transfer, as pages within their regions, region after region.
-struct Plan {
+struct PageSelection {
   Shape shape;
   std::vector<std::uint64_t> remote_pages;
   std::vector<std::uint64_t> local_pages;
@@ -44,7 +44,7 @@ struct Plan {
   [[nodiscard]] std::uint64_t remote_offset(std::size_t i) const { return offset(remote_pages, i); }
   [[nodiscard]] std::uint64_t local_offset(std::size_t i) const { return offset(local_pages, i); }
   /// Sorted by destination.
-  [[nodiscard]] std::vector<Placement> placements(Operation operation) const;
+  [[nodiscard]] std::vector<Placement> placements(Direction operation) const;
 
  private:
   [[nodiscard]] std::uint64_t offset(const std::vector<std::uint64_t>& pages, std::size_t i) const {
@@ -53,19 +53,19 @@ struct Plan {
   }
 };
 
-/// Deals a fresh plan for each transfer: a single block walks through its pool, and pieces are
-/// shuffled on both sides. One seed deals the same plans on every machine.
-class Dealer {
+/// Picks fresh pages for each transfer: a single block walks through its pool, and pieces are
+/// shuffled on both sides. One seed gives the same pages on every machine.
+class PageSampler {
  public:
-  Dealer(const Shape& shape, std::uint64_t seed);
+  PageSampler(const Shape& shape, std::uint64_t seed);
 
   /// Valid until the next call.
-  const Plan& deal();
+  const PageSelection& deal();
 
  private:
   void shuffle_into(std::vector<std::uint64_t>& pages);
 
-  Plan plan_;
+  PageSelection selection_;
   std::uint64_t counter_;
   std::vector<std::uint64_t> deck_;
 };

@@ -13,7 +13,8 @@ namespace {
 /// The plain loop's rate is steady long before this, and a whole shape would take it seconds.
 constexpr std::uint64_t most_plain_pieces = 8192;
 
-std::uint64_t largest_pool(const std::vector<Case>& cases, std::optional<Case::Kind> kind = {}) {
+std::uint64_t largest_pool(const std::vector<Case>& cases,
+                           std::optional<Case::CaseKind> kind = {}) {
   std::uint64_t size = 0;
   for (const Case& which : cases) {
     if (which.kind == kind.value_or(which.kind)) {
@@ -59,7 +60,7 @@ class Load {
 
 Trials::Trials(Rig& rig, const Options& options, const std::vector<Case>& cases)
     : rig_(rig), options_(options), pools_(rig.add_pools(largest_pool(cases), options.memory)) {
-  const std::uint64_t size = largest_pool(cases, Case::Kind::transfer);
+  const std::uint64_t size = largest_pool(cases, Case::CaseKind::transfer);
   if (size == 0) {
     return;
   }
@@ -80,13 +81,13 @@ Result Trials::run(const Case& which) {
   result.name = which.name;
   result.shape = which.shape;
   switch (which.kind) {
-    case Case::Kind::transfer:
+    case Case::CaseKind::transfer:
       time_transfer(result);
       break;
-    case Case::Kind::tensors:
+    case Case::CaseKind::tensors:
       time_tensors(result);
       break;
-    case Case::Kind::under_load:
+    case Case::CaseKind::under_load:
       time_under_load(result);
       break;
   }
@@ -101,27 +102,27 @@ void Trials::record(const std::vector<Contender>& contenders, Result& result) co
   result.references.assign(timings.begin() + 1, timings.end());
 }
 
-Contender Trials::plain_loop(Dealer& dealer, const Shape& shape) {
-  const auto sample = [this, &dealer] {
-    const Plan& plan = dealer.deal();
-    return time_of([&] { rig_.move_plainly(options_.operation, plan); });
+Contender Trials::plain_loop(PageSampler& sampler, const Shape& shape) {
+  const auto sample = [this, &sampler] {
+    const PageSelection& selection = sampler.deal();
+    return time_of([&] { rig_.move_plainly(options_.operation, selection); });
   };
   return {"plain", shape.bytes(), sample, [this](bool active) { rig_.set_owner_polling(active); }};
 }
 
-Contender Trials::copy_limit(Dealer& dealer, const Shape& shape) const {
+Contender Trials::copy_limit(PageSampler& sampler, const Shape& shape) const {
   std::byte* to = copy_destination_->buffer().data();
   const std::byte* from = pools_.local.buffer().data();
   const bool on_host = options_.memory == Memory::host();
-  const auto sample = [to, from, on_host, &dealer] {
-    const Plan& plan = dealer.deal();
-    const std::uint64_t piece = plan.shape.piece;
+  const auto sample = [to, from, on_host, &sampler] {
+    const PageSelection& selection = sampler.deal();
+    const std::uint64_t piece = selection.shape.piece;
     return time_of([&] {
-      for (std::size_t i = 0; i < plan.shape.count; ++i) {
+      for (std::size_t i = 0; i < selection.shape.count; ++i) {
         if (on_host) {
-          std::memcpy(to + plan.local_offset(i), from + plan.remote_offset(i), piece);
+          std::memcpy(to + selection.local_offset(i), from + selection.remote_offset(i), piece);
         } else {
-          copy({to + plan.local_offset(i), piece}, {from + plan.remote_offset(i), piece});
+          copy({to + selection.local_offset(i), piece}, {from + selection.remote_offset(i), piece});
         }
       }
     });
@@ -131,7 +132,7 @@ Contender Trials::copy_limit(Dealer& dealer, const Shape& shape) const {
 
 void Trials::time_transfer(Result& result) {
   const Shape& shape = result.shape;
-  const Operation operation = options_.operation;
+  const Direction operation = options_.operation;
   const bool on_host = options_.memory == Memory::host();
 
   Mover mover(rig_, operation, pools_, shape);
@@ -139,14 +140,14 @@ void Trials::time_transfer(Result& result) {
 
   const Shape plain_shape =
       Shape::over(shape.pool_bytes(), shape.piece, std::min(shape.count, most_plain_pieces));
-  Dealer plain_dealer(plain_shape, base::random_id());
+  PageSampler plain_dealer(plain_shape, base::random_id());
   if (rig_.has_plain_connection()) {
     contenders.push_back(plain_loop(plain_dealer, plain_shape));
   }
 
-  // On a device, a call for each piece is no limit: one kernel does better.
+  // On a GPU, one copy call for each piece is no useful reference, because one kernel does better.
   const Shape copy_shape = on_host ? shape : as_block(shape);
-  Dealer copy_dealer(copy_shape, base::random_id());
+  PageSampler copy_dealer(copy_shape, base::random_id());
   contenders.push_back(copy_limit(copy_dealer, copy_shape));
 
   std::optional<Mover> block;
@@ -169,9 +170,9 @@ void Trials::time_transfer(Result& result) {
   result.path = checked.path;
   result.heap_bytes = checked.heap_bytes;
   if (rig_.has_plain_connection()) {
-    rig_.check(operation, *host_pools_, plain_shape, [&](const Plan& plan) {
+    rig_.check(operation, *host_pools_, plain_shape, [&](const PageSelection& selection) {
       rig_.set_owner_polling(true);
-      rig_.move_plainly(operation, plan);
+      rig_.move_plainly(operation, selection);
       rig_.set_owner_polling(false);
     });
   }

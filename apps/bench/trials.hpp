@@ -29,8 +29,8 @@ class Trials {
   /// The first contender is the case itself.
   void record(const std::vector<Contender>& contenders, Result& result) const;
 
-  Contender plain_loop(Dealer& dealer, const Shape& shape);
-  Contender copy_limit(Dealer& dealer, const Shape& shape) const;
+  Contender plain_loop(PageSampler& sampler, const Shape& shape);
+  Contender copy_limit(PageSampler& sampler, const Shape& shape) const;
 
   Rig& rig_;
   const Options& options_;

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 PIECES_IN_FLIGHT = 128
 LARGE_SEGMENTS = {"UCX_TCP_TX_SEG_SIZE": "1m", "UCX_TCP_RX_SEG_SIZE": "1m"}
 
@@ -65,7 +65,7 @@ def run_pair(perftest: Path, arguments: list[str], tuning: Mapping[str, str]) ->
     """The final line of figures, by column name."""
     environment = {**os.environ, "UCX_NET_DEVICES": "lo", **tuning}
     server_command = [str(perftest), "-p", str(free_port()), *arguments]
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     with subprocess.Popen(server_command, env=environment, stdout=subprocess.DEVNULL) as server:
         try:
             while True:
@@ -82,7 +82,7 @@ def run_pair(perftest: Path, arguments: list[str], tuning: Mapping[str, str]) ->
                 if "Connection refused" not in client.stdout or server.poll() is not None:
                     break
         except subprocess.TimeoutExpired:
-            raise UcxError(f"no result in {PATIENCE_SECONDS} s") from None
+            raise UcxError(f"no result in {TIMEOUT_SECONDS} s") from None
         finally:
             server.kill()
     table = [line for line in client.stdout.splitlines() if line.count(",") == 7]

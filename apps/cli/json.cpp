@@ -38,7 +38,9 @@ Json describe(const Descriptor& region) {
   return entry;
 }
 
-Json describe(const fabric::Mode& mode) { return {{"name", mode.name}, {"meaning", mode.meaning}}; }
+Json describe(const fabric::MrMode& mode) {
+  return {{"name", mode.name}, {"meaning", mode.meaning}};
+}
 
 Json describe(const doctor::Port& port) {
   return {

@@ -11,7 +11,7 @@
 namespace yonder::cli {
 namespace {
 
-Row describe(const Descriptor& region) {
+Row row_of(const Descriptor& region) {
   std::vector<std::string> bases;
   std::vector<std::string> keys;
   for (const RemoteKey& key : region.keys) {
@@ -31,7 +31,7 @@ std::string to_table(const Listing& listing) {
   std::vector<Row> rows;
   rows.reserve(listing.regions.size());
   for (const Descriptor& region : listing.regions) {
-    rows.push_back(describe(region));
+    rows.push_back(row_of(region));
   }
   return format_table(
       {{"SIZE", Column::Align::right}, {"MEMORY"}, {"RIGHTS"}, {"BASE"}, {"KEY"}, {"NAME"}}, rows);

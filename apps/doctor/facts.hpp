@@ -43,7 +43,7 @@ struct Facts {
   std::vector<Trial> trials{};
 };
 
-/// All but the trials.
+/// Gathers all facts except the trial reads.
 Facts gather_facts();
 RdmaFacts survey_rdma();
 std::vector<Trial> run_trials(const Facts& facts);

@@ -13,7 +13,7 @@ namespace yonder::doctor {
 namespace {
 
 constexpr std::size_t trial_bytes = std::size_t{256} << 10;
-constexpr Duration patience = std::chrono::seconds(10);
+constexpr Duration timeout = std::chrono::seconds(10);
 
 Path read_from_child(const std::string& provider, Memory memory) {
   const std::string token = base::concat(base::random_id(), base::random_id());
@@ -35,7 +35,7 @@ Path read_from_child(const std::string& provider, Memory memory) {
   const cli::OwnerProcess owner(launch);
 
   const Context context(
-      {.provider = local ? "" : provider, .token = token, .local = local, .timeout = patience});
+      {.provider = local ? "" : provider, .token = token, .local = local, .timeout = timeout});
   const Buffer buffer = context.allocate(sent.size(), memory);
   const Transfer read = context.connect(owner.address()).open("trial").read(0, buffer);
   read.wait();

@@ -48,8 +48,8 @@ class Judge {
   void add(Verdict verdict) { verdicts_.push_back(std::move(verdict)); }
 
   /// For a verdict that rules GPUDirect out.
-  void add_obstacle(const std::string& in_short, Verdict verdict) {
-    obstacles_.push_back(in_short);
+  void add_blocker(const std::string& in_short, Verdict verdict) {
+    blockers_.push_back(in_short);
     add(std::move(verdict));
   }
 
@@ -63,7 +63,7 @@ class Judge {
   void judge_libfabric() {
     const fabric::FabricFacts& library = facts_.fabric;
     if (!library.absence.empty()) {
-      return add_obstacle(
+      return add_blocker(
           "libfabric cannot be used",
           {"libfabric", "", Grade::problem, library.absence, "install libfabric 1.17 or later"});
     }
@@ -76,25 +76,25 @@ class Judge {
     if (unserved == gpus_.end()) {
       return add({"libfabric", library.version, Grade::ok, finding});
     }
-    add_obstacle(concat("libfabric was built without ", is_cuda(*unserved) ? "CUDA" : "ROCm"),
-                 {"libfabric", library.version, Grade::note, finding,
-                  concat("distributions leave GPU support out; build libfabric with ",
-                         is_cuda(*unserved) ? "--with-cuda" : "--with-rocr",
-                         " and put it in LD_LIBRARY_PATH")});
+    add_blocker(concat("libfabric was built without ", is_cuda(*unserved) ? "CUDA" : "ROCm"),
+                {"libfabric", library.version, Grade::note, finding,
+                 concat("distributions leave GPU support out; build libfabric with ",
+                        is_cuda(*unserved) ? "--with-cuda" : "--with-rocr",
+                        " and put it in LD_LIBRARY_PATH")});
   }
 
   void judge_providers() {
     const fabric::FabricFacts& library = facts_.fabric;
     if (library.providers.empty() && library.absence.empty()) {
-      add_obstacle("there is no provider",
-                   {"provider", "", Grade::problem, "none has remote memory access",
-                    library.restriction.empty() ? "install a libfabric with tcp or verbs"
-                                                : "unset or correct " + library.restriction});
+      add_blocker("there is no provider",
+                  {"provider", "", Grade::problem, "none has remote memory access",
+                   library.restriction.empty() ? "install a libfabric with tcp or verbs"
+                                               : "unset or correct " + library.restriction});
     }
     for (const fabric::ProviderFacts& provider : library.providers) {
       std::vector<std::string> demands;
       demands.reserve(provider.modes.size());
-      for (const fabric::Mode& mode : provider.modes) {
+      for (const fabric::MrMode& mode : provider.modes) {
         demands.push_back(concat(mode.meaning, " (", mode.name, ")"));
       }
       const bool known = fabric::is_known(provider.name);
@@ -112,7 +112,7 @@ class Judge {
            "'ibv_devinfo' shows more; in a container, pass /dev/infiniband in"});
     }
     if (!has_nic()) {
-      return add_obstacle(
+      return add_blocker(
           "there is no RDMA device",
           {"rdma", "", Grade::note, "no device found, so bytes between hosts go over tcp",
            "if there is a NIC, load its driver and install rdma-core"});
@@ -130,7 +130,7 @@ class Judge {
       add(std::move(verdict));
     }
     if (!rdma.ports.empty() && std::none_of(rdma.ports.begin(), rdma.ports.end(), is_active)) {
-      obstacles_.emplace_back("no RDMA port is active");
+      blockers_.emplace_back("no RDMA port is active");
     }
   }
 
@@ -157,10 +157,10 @@ class Judge {
     if (dmabuf || !loaded.empty() || gpus_.empty()) {
       return add({"kernel", facts_.kernel, Grade::ok, finding});
     }
-    add_obstacle("there is neither dma-buf nor a peer-memory module",
-                 {"kernel", facts_.kernel, Grade::note, finding,
-                  "'modprobe nvidia-peermem', or use Linux 5.12 or later with a GPU driver that "
-                  "exports dma-bufs (NVIDIA: the open kernel modules)"});
+    add_blocker("there is neither dma-buf nor a peer-memory module",
+                {"kernel", facts_.kernel, Grade::note, finding,
+                 "'modprobe nvidia-peermem', or use Linux 5.12 or later with a GPU driver that "
+                 "exports dma-bufs (NVIDIA: the open kernel modules)"});
   }
 
   void judge_gpus() {
@@ -170,9 +170,9 @@ class Judge {
       for (const memory::VendorFacts& vendor : facts_.vendors) {
         causes.push_back(concat(vendor.name, ": ", vendor.absence));
       }
-      add_obstacle("there is no GPU",
-                   {"gpu", "", Grade::note, "none found. " + base::join(causes, ". "),
-                    "install the GPU's driver; without a GPU, sim memory runs the same programs"});
+      add_blocker("there is no GPU",
+                  {"gpu", "", Grade::note, "none found. " + base::join(causes, ". "),
+                   "install the GPU's driver; without a GPU, sim memory runs the same programs"});
     }
     for (const GpuFacts& gpu : gpus_) {
       judge_gpu(gpu);
@@ -201,10 +201,10 @@ class Judge {
     if (verdict.grade == Grade::ok) {
       return add(std::move(verdict));
     }
-    add_obstacle(name + " has no GPUDirect", std::move(verdict));
+    add_blocker(name + " has no GPUDirect", std::move(verdict));
   }
 
-  [[nodiscard]] std::string remedy_for_detour(const Trial& trial) const {
+  [[nodiscard]] std::string remedy_for_fallback(const Trial& trial) const {
     if (trial.provider == "local") {
       return "run both processes as one user, in one PID and IPC namespace, with access to the "
              "same GPU";
@@ -216,8 +216,8 @@ class Judge {
         trial.provider == "sockets") {
       return "";
     }
-    return obstacles_.empty() ? "FI_LOG_LEVEL=warn shows why the provider refuses"
-                              : "see the gpudirect line";
+    return blockers_.empty() ? "FI_LOG_LEVEL=warn shows why the provider refuses"
+                             : "see the gpudirect line";
   }
 
   void judge_trial(const Trial& trial) {
@@ -230,7 +230,7 @@ class Judge {
     if (path.reason.empty()) {
       return add({"read", subject, Grade::ok, yonder::to_string(path)});
     }
-    const std::string remedy = remedy_for_detour(trial);
+    const std::string remedy = remedy_for_fallback(trial);
     add({"read", subject, Grade::note, yonder::to_string(path),
          remedy.empty() ? "none: this is the provider's best path for that memory" : remedy});
   }
@@ -247,15 +247,15 @@ class Judge {
       }
     }
     add({"gpudirect", "", Grade::note,
-         "does not work here: " + (obstacles_.empty() ? "no RDMA provider read GPU memory directly"
-                                                      : base::join(obstacles_, "; ")),
+         "does not work here: " + (blockers_.empty() ? "no RDMA provider read GPU memory directly"
+                                                     : base::join(blockers_, "; ")),
          concat("see the lines above. Meanwhile ", instead)});
   }
 
   const Facts& facts_;
   std::vector<GpuFacts> gpus_;
   std::vector<Verdict> verdicts_;
-  std::vector<std::string> obstacles_;
+  std::vector<std::string> blockers_;
 };
 
 }  // namespace

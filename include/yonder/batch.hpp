@@ -50,7 +50,7 @@ class YONDER_API Batch {
   /// Empties the batch and keeps its capacity.
   void clear() noexcept;
 
-  /// After merging, and without empty ones.
+  /// Counts the pieces after merging, and without empty ones.
   [[nodiscard]] std::size_t piece_count() const noexcept;
   [[nodiscard]] std::uint64_t byte_count() const noexcept;
 

@@ -45,15 +45,16 @@ class YONDER_API Context {
   /// Where it listens, as "HOST:PORT" with the port that was picked. Empty if it does not listen.
   [[nodiscard]] const std::string& address() const;
 
-  /// The contents are unspecified.
+  /// Allocates a Buffer, whose contents are unspecified.
   [[nodiscard]] Buffer allocate(std::uint64_t size, Memory memory = Memory::host()) const;
-  /// Optional: transfers register memory themselves, each time, where the provider demands it.
+  /// Keeps the caller's memory registered. This is optional: without it, each transfer registers
+  /// the memory itself where the provider demands that.
   [[nodiscard]] Registration register_memory(Span memory) const;
 
   /// Lets peers reach `memory` until the Region is closed; it must stay allocated that long. Peers
   /// see live bytes, never a copy. A region with an empty name is opened only by its descriptor.
   [[nodiscard]] Region expose(std::string_view name, Span memory, Access access) const;
-  /// The same for Access::read.
+  /// Exposes constant memory, with Access::read.
   [[nodiscard]] Region expose(std::string_view name, ConstSpan memory) const;
   /// Exposes all of them, or throws and exposes none.
   [[nodiscard]] std::vector<Region> expose_all(std::span<const RegionSpec> regions) const;
@@ -75,7 +76,7 @@ class YONDER_API Context {
   /// give. Do not read or close it.
   [[nodiscard]] int event_fd() const;
 
-  /// Over all peers, past and present.
+  /// Returns the totals over all peers, past and present.
   [[nodiscard]] Counters counters() const;
   /// Pinned host memory that is allocated for staging, at most ContextOptions::staging_limit.
   [[nodiscard]] std::uint64_t staging_bytes() const;

@@ -16,9 +16,10 @@ struct Counters {
     std::uint64_t bytes = 0;
   };
 
-  std::array<Traffic, 8> by_route{};         ///< Successful transfers. Use on().
-  std::uint64_t failed = 0;                  ///< Includes those that timed out or were cancelled.
-  std::chrono::nanoseconds total_latency{};  ///< From start to end, of the successful ones.
+  std::array<Traffic, 8> by_route{};  ///< The successful transfers. Read them with on().
+  std::uint64_t failed = 0;           ///< Includes those that timed out or were cancelled.
+  /// The sum of the successful transfers' times from start to end.
+  std::chrono::nanoseconds total_latency{};
   std::chrono::nanoseconds max_latency{};
 
   [[nodiscard]] const Traffic& on(Route route) const {

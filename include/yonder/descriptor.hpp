@@ -39,8 +39,8 @@ struct YONDER_API Descriptor {
   Memory memory{};
   std::uint64_t owner = 0;  ///< Random for each Context: a restarted owner refuses old descriptors.
   std::uint64_t id = 0;     ///< Random for each Region.
-  /// One for each NIC that registered the region. There is none while the owner stages it: each
-  /// staging slot then has its own base and key.
+  /// The key of the one NIC that registered the region for this descriptor. There is none while the
+  /// owner stages the region: each staging slot then has its own base and key.
   std::vector<RemoteKey> keys{};
   std::string metadata{};  ///< The owner's RegionSpec::metadata.
 

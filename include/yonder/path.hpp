@@ -23,7 +23,7 @@ YONDER_API std::string_view to_string(Route route) noexcept;
 
 /// How a transfer's bytes went. Each side names the route that most of them took.
 struct Path {
-  Route route = Route::direct;      ///< Of the two sides, the one listed later in Route.
+  Route route = Route::direct;  ///< Whichever of `initiator` and `owner` is listed later in Route.
   Route initiator = Route::direct;  ///< This process's side.
   Route owner = Route::direct;      ///< The region's side.
   std::string provider{};

@@ -23,8 +23,8 @@ class YONDER_API Region {
   /// Closes the region.
   ~Region();
 
-  /// Its keys are those of the provider that this context prefers. A peer gets the ones for its own
-  /// connection when it opens the region.
+  /// The descriptor's key is that of the provider that this context prefers. A peer gets the key
+  /// for its own connection when it opens the region.
   [[nodiscard]] const Descriptor& descriptor() const;
 
   /// The owner's own atomics, under the rules of RemoteRegion's.
@@ -57,7 +57,7 @@ class YONDER_API Mapping {
   Mapping& operator=(Mapping&&) noexcept = default;
 
   explicit operator bool() const noexcept { return data() != nullptr; }
-  /// Null without a mapping. For GPU memory, it is a pointer for kernels.
+  /// Returns null if there is no mapping. For GPU memory, only kernels can use the pointer.
   [[nodiscard]] std::byte* data() const noexcept;
   [[nodiscard]] std::uint64_t size() const noexcept;
   /// Why there is no mapping. Empty if there is one.
@@ -88,9 +88,9 @@ class YONDER_API RemoteRegion {
   [[nodiscard]] Transfer write(std::uint64_t offset, ConstSpan from,
                                const TransferOptions& options = {}) const;
 
-  /// For plain loads and stores, if the owner is on the local path and its memory can be shared.
-  /// Stores to a read-only host region fault; GPUs have no such guard. GPU memory is mapped for the
-  /// kernels of `gpu`, by default the device that the descriptor names.
+  /// Maps the region for plain loads and stores, if the owner is on the local path and its memory
+  /// can be shared. Stores to a read-only host region fault; GPUs have no such guard. GPU memory is
+  /// mapped for the kernels of `gpu`, by default the device that the descriptor names.
   [[nodiscard]] Mapping map(std::optional<Memory> gpu = {}) const;
 
   /// These change the 64-bit word at `offset`, atomically among all peers and the owner's own

@@ -29,7 +29,7 @@ enum class Kernels : std::uint8_t {
 /// among themselves.
 class YONDER_API Transfer {
  public:
-  /// Gets nullptr on success.
+  /// `error` is null if the transfer succeeded.
   using Callback = std::function<void(const Error* error)>;
 
   Transfer() noexcept = default;
@@ -55,9 +55,9 @@ class YONDER_API Transfer {
   bool wait_in(GpuStream stream, Kernels kernels = Kernels::may_be_new) const;
 
   [[nodiscard]] Status status() const noexcept;
-  /// Set once the status is failed.
+  /// Returns the error once the status is failed.
   [[nodiscard]] std::optional<Error> error() const;
-  /// Complete once the transfer has ended.
+  /// Returns how the bytes travelled. The answer is complete once the transfer has ended.
   [[nodiscard]] Path path() const;
 
   /// Asks for an early end, and returns at once. The local memory is in use until that end, which

@@ -12,12 +12,13 @@ bool is_shared(const std::shared_ptr<void>& plan) {
   if (plan.use_count() > 1) {
     return true;
   }
-  // use_count() orders nothing. Taking and dropping a reference does, after the last transfer's.
+  // use_count() is a relaxed load. Taking and dropping a reference orders the caller's edits after
+  // the last transfer's use of the plan.
   const std::shared_ptr<void> synchronizer = plan;  // NOLINT(performance-*)
   return false;
 }
 
-/// Running transfers keep the plan that they started with.
+/// Copies the plan if a running transfer uses it, so that the transfer does not see the edit.
 Plan& editable(std::shared_ptr<void>& plan) {
   if (!plan) {
     plan = std::make_shared<Plan>();

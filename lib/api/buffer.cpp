@@ -1,12 +1,12 @@
 #include "api/internal.hpp"
-#include "transfer/block.hpp"
+#include "transfer/registered_block.hpp"
 #include "yonder/memory.hpp"
 
 namespace yonder {
 namespace {
 
 fabric::Range range_of(const Buffer& buffer) noexcept {
-  const auto* block = Internal::peek<transfer::Block>(buffer);
+  const auto* block = Internal::peek<transfer::RegisteredBlock>(buffer);
   return block != nullptr ? block->range() : fabric::Range();
 }
 

@@ -1,28 +1,29 @@
 #include "yonder/context.hpp"
 
-#include "api/exposed.hpp"
 #include "api/internal.hpp"
+#include "api/region_state.hpp"
 #include "peer/checks.hpp"
 #include "peer/session.hpp"
-#include "transfer/block.hpp"
 #include "transfer/engine.hpp"
+#include "transfer/registered_block.hpp"
 
 namespace yonder {
 namespace {
 
-class Running {
+class ContextState {
  public:
-  explicit Running(const ContextOptions& options) {
+  explicit ContextState(const ContextOptions& options) {
     peer::Settings settings(options);
     engine = std::make_shared<transfer::Engine>(settings);
     node = std::make_shared<peer::Node>(std::move(settings), options.provider, engine);
   }
-  Running(const Running&) = delete;
-  Running& operator=(const Running&) = delete;
+  ContextState(const ContextState&) = delete;
+  ContextState& operator=(const ContextState&) = delete;
 
-  ~Running() {
+  ~ContextState() {
     if (node->inherited()) {
-      // Its threads do not exist here, and its connections are the parent's.
+      // In a forked child the node's threads do not exist, and its connections belong to the
+      // parent.
       // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new)
       static auto* const abandoned = new std::vector<std::shared_ptr<peer::Node>>;
       abandoned->push_back(std::move(node));
@@ -37,30 +38,30 @@ class Running {
 };
 
 const std::shared_ptr<peer::Node>& node_of(const Context& context) {
-  const std::shared_ptr<peer::Node>& node = Internal::get<Running>(context).node;
+  const std::shared_ptr<peer::Node>& node = Internal::get<ContextState>(context).node;
   node->require_own_process();
   return node;
 }
 
 transfer::Inbox& inbox_of(const Context& context) {
   node_of(context);
-  return Internal::get<Running>(context).engine->inbox();
+  return Internal::get<ContextState>(context).engine->inbox();
 }
 
-Notification notification_of(transfer::Inbox::Letter letter) {
-  return {Internal::make<Peer>(std::move(letter.sender)), std::move(letter.message)};
+Notification notification_of(transfer::Inbox::QueuedNotification notification) {
+  return {Internal::make<Peer>(std::move(notification.sender)), std::move(notification.message)};
 }
 
-std::shared_ptr<transfer::Block> registered(peer::Node& node,
-                                            std::shared_ptr<transfer::Block> block) {
+std::shared_ptr<transfer::RegisteredBlock> registered(
+    peer::Node& node, std::shared_ptr<transfer::RegisteredBlock> block) {
   for (const auto& registrar : node.registrars()) {
     block->prepare(*registrar);
   }
   return block;
 }
 
-std::shared_ptr<peer::Exposure> make_exposure(const peer::Node& node, const RegionSpec& spec,
-                                              fabric::Registrar* registrar) {
+std::shared_ptr<peer::ExposedRegion> make_exposure(const peer::Node& node, const RegionSpec& spec,
+                                                   fabric::Registrar* registrar) {
   peer::require_short_name(spec.name);
   if (spec.metadata.size() > peer::limit::metadata_bytes) {
     base::fail(ErrorCode::limit_exceeded, "a region's metadata has at most ",
@@ -69,25 +70,25 @@ std::shared_ptr<peer::Exposure> make_exposure(const peer::Node& node, const Regi
   if (spec.access < Access::read || spec.access > Access::read_write) {
     base::fail(ErrorCode::invalid_argument, "access must be read, write or read_write");
   }
-  transfer::Place place = transfer::Place::of(spec.memory);
+  transfer::LocalBuffer local_buffer = transfer::LocalBuffer::of(spec.memory);
   const fabric::Range range{static_cast<std::byte*>(spec.memory.data()), spec.memory.size(),
-                            place.range.device};
-  if (!place.block) {
+                            local_buffer.range.device};
+  if (!local_buffer.block) {
     transfer::require_mapped(range);
-  } else if (!place.block->owns_memory()) {
-    place.block.reset();
+  } else if (!local_buffer.block->owns_memory()) {
+    local_buffer.block.reset();
   }
   auto exposure =
-      std::make_shared<peer::Exposure>(Descriptor{.name = spec.name,
-                                                  .size = range.size,
-                                                  .access = spec.access,
-                                                  .memory = transfer::memory_of(range.device),
-                                                  .owner = node.identity(),
-                                                  .id = base::random_id(),
-                                                  .metadata = spec.metadata},
-                                       range, std::move(place.block));
+      std::make_shared<peer::ExposedRegion>(Descriptor{.name = spec.name,
+                                                       .size = range.size,
+                                                       .access = spec.access,
+                                                       .memory = transfer::memory_of(range.device),
+                                                       .owner = node.identity(),
+                                                       .id = base::random_id(),
+                                                       .metadata = spec.metadata},
+                                            range, std::move(local_buffer.block));
   if (registrar != nullptr && range.size > 0) {
-    if (const fabric::Registered* region = exposure->registrations.with(*registrar).region) {
+    if (const fabric::Mr* region = exposure->mr_cache.with(*registrar).region) {
       exposure->descriptor.keys.push_back(region->key());
     }
   }
@@ -99,7 +100,7 @@ std::shared_ptr<peer::Exposure> make_exposure(const peer::Node& node, const Regi
 std::string_view version() noexcept { return YONDER_VERSION; }
 
 Context::Context(const ContextOptions& options) {
-  auto running = std::make_shared<Running>(options);
+  auto running = std::make_shared<ContextState>(options);
   if (!options.listen.empty()) {
     running->node->listen(options.listen);
   }
@@ -111,16 +112,17 @@ Context& Context::operator=(Context&& other) noexcept = default;
 Context::~Context() = default;
 
 const std::string& Context::address() const {
-  return Internal::get<Running>(*this).node->address();
+  return Internal::get<ContextState>(*this).node->address();
 }
 
 Buffer Context::allocate(std::uint64_t size, Memory memory) const {
   return Internal::make<Buffer>(
-      registered(*node_of(*this), transfer::Block::allocate(size, memory)));
+      registered(*node_of(*this), transfer::RegisteredBlock::allocate(size, memory)));
 }
 
 Registration Context::register_memory(Span memory) const {
-  return Internal::make<Registration>(registered(*node_of(*this), transfer::Block::adopt(memory)));
+  return Internal::make<Registration>(
+      registered(*node_of(*this), transfer::RegisteredBlock::adopt(memory)));
 }
 
 Region Context::expose(std::string_view name, Span memory, Access access) const {
@@ -145,7 +147,7 @@ std::vector<Region> Context::expose_all(std::span<const RegionSpec> regions) con
   std::vector<Region> handles;
   handles.reserve(regions.size());
   for (const auto& exposure : exposures) {
-    handles.push_back(Internal::make<Region>(std::make_shared<Exposed>(node, exposure)));
+    handles.push_back(Internal::make<Region>(std::make_shared<RegionState>(node, exposure)));
   }
   node->catalog().add(exposures);
   return handles;
@@ -155,7 +157,8 @@ Peer Context::connect(std::string_view address, std::optional<Duration> timeout)
   peer::Node& node = *node_of(*this);
   std::shared_ptr<peer::Session> session =
       node.connect(address, timeout.value_or(node.settings().timeout));
-  // The application's references are counted apart from the library's, and the last one hangs up.
+  // The application's references are counted apart from the library's. When the last of the
+  // application's is gone, the connection closes.
   peer::Session* const raw = session.get();
   return Internal::make<Peer>(
       std::shared_ptr<peer::Session>(raw, [session = std::move(session)](peer::Session*) mutable {
@@ -172,27 +175,30 @@ Peer Context::accept(std::optional<Duration> timeout) const {
 }
 
 std::optional<Notification> Context::receive(Duration patience) const {
-  auto letter = inbox_of(*this).receive(base::after(patience));
-  return letter ? std::optional(notification_of(std::move(*letter))) : std::nullopt;
+  auto notification = inbox_of(*this).receive(base::after(patience));
+  return notification ? std::optional(notification_of(std::move(*notification))) : std::nullopt;
 }
 
 void Context::on_notification(std::function<void(Notification)> callback) const {
   if (!callback) {
     base::fail(ErrorCode::invalid_argument, "the callback for notifications is empty");
   }
-  inbox_of(*this).forward_to([callback = std::move(callback)](transfer::Inbox::Letter letter) {
-    callback(notification_of(std::move(letter)));
-  });
+  inbox_of(*this).forward_to(
+      [callback = std::move(callback)](transfer::Inbox::QueuedNotification notification) {
+        callback(notification_of(std::move(notification)));
+      });
 }
 
 std::optional<std::uint64_t> Context::take_ended() const { return inbox_of(*this).take_ended(); }
 
 int Context::event_fd() const { return inbox_of(*this).event_fd(); }
 
-Counters Context::counters() const { return Internal::get<Running>(*this).engine->tally().read(); }
+Counters Context::counters() const {
+  return Internal::get<ContextState>(*this).engine->counters().read();
+}
 
 std::uint64_t Context::staging_bytes() const {
-  return Internal::get<Running>(*this).engine->staging_bytes();
+  return Internal::get<ContextState>(*this).engine->staging_bytes();
 }
 
 }  // namespace yonder

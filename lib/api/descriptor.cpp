@@ -15,7 +15,7 @@ constexpr std::uint16_t format_version = 1;
 
 using Checksum = std::array<unsigned char, crypto_shorthash_siphash24_BYTES>;
 
-/// Guards against damage, not against forgery: the owner checks whatever it is asked to open.
+/// The checksum detects damage, not forgery: the owner checks whatever it is asked to open.
 Checksum checksum(base::ByteView bytes) {
   const std::array<unsigned char, crypto_shorthash_siphash24_KEYBYTES> key{};
   Checksum sum;

@@ -7,7 +7,8 @@
 
 namespace yonder {
 
-/// Opens the public handles, which hold their state untyped so that no internal name is in the ABI.
+/// Gives the library access to the state of public handles. They hold it as a void pointer, so that
+/// no internal name is in the ABI.
 struct Internal {
   template <typename Handle>
   static Handle make(std::shared_ptr<void> state) {  // NOLINT(performance-*): it is moved
@@ -16,7 +17,7 @@ struct Internal {
     return handle;
   }
 
-  /// Null for an empty handle.
+  /// Returns null for an empty handle.
   template <typename State, typename Handle>
   static State* peek(const Handle& handle) noexcept {
     return static_cast<State*>(handle.state_.get());

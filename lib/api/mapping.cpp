@@ -6,8 +6,9 @@
 namespace yonder {
 namespace {
 
-struct Mapped {
-  std::shared_ptr<peer::Remote> remote;  ///< Keeps the region open, so that its closing is seen.
+struct MappingState {
+  /// Keeps the region open, so that this process learns when the owner closes it.
+  std::shared_ptr<peer::Remote> remote;
   std::shared_ptr<memory::View> view;
   std::string reason;
 };
@@ -15,7 +16,7 @@ struct Mapped {
 }  // namespace
 
 Mapping RemoteRegion::map(std::optional<Memory> gpu) const {
-  auto mapped = std::make_shared<Mapped>();
+  auto mapped = std::make_shared<MappingState>();
   mapped->remote = Internal::share<peer::Remote>(*this);
   mapped->remote->session().node().require_own_process();
   try {
@@ -31,14 +32,14 @@ Mapping RemoteRegion::map(std::optional<Memory> gpu) const {
 }
 
 std::byte* Mapping::data() const noexcept {
-  const auto* mapped = Internal::peek<Mapped>(*this);
+  const auto* mapped = Internal::peek<MappingState>(*this);
   return mapped != nullptr && mapped->view ? mapped->view->data() : nullptr;
 }
 
 std::uint64_t Mapping::size() const noexcept {
-  return data() != nullptr ? Internal::peek<Mapped>(*this)->remote->descriptor.size : 0;
+  return data() != nullptr ? Internal::peek<MappingState>(*this)->remote->descriptor.size : 0;
 }
 
-const std::string& Mapping::reason() const { return Internal::get<Mapped>(*this).reason; }
+const std::string& Mapping::reason() const { return Internal::get<MappingState>(*this).reason; }
 
 }  // namespace yonder

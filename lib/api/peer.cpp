@@ -80,7 +80,7 @@ Transfer Peer::notify(std::string_view message, const TransferOptions& options) 
 
 const std::string& Peer::address() const { return session_of(*this).address(); }
 
-const std::string& Peer::provider() const { return session_of(*this).terms.provider; }
+const std::string& Peer::provider() const { return session_of(*this).parameters.provider; }
 
 bool Peer::connected() const { return !session_of(*this).closed(); }
 

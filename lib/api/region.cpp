@@ -1,15 +1,15 @@
 #include "yonder/region.hpp"
 
-#include "api/exposed.hpp"
 #include "api/internal.hpp"
+#include "api/region_state.hpp"
 #include "transfer/start.hpp"
 
 namespace yonder {
 namespace {
 
-/// Null for an empty handle, and in a forked child.
-Exposed* own_state_of(const Region& region) {
-  auto* exposed = Internal::peek<Exposed>(region);
+/// Returns null for an empty handle, and in a forked child.
+RegionState* own_state_of(const Region& region) {
+  auto* exposed = Internal::peek<RegionState>(region);
   return exposed == nullptr || exposed->node->inherited() ? nullptr : exposed;
 }
 
@@ -26,19 +26,19 @@ Region& Region::operator=(Region&& other) noexcept {
 Region::~Region() { close(); }
 
 const Descriptor& Region::descriptor() const {
-  return Internal::get<Exposed>(*this).exposure->descriptor;
+  return Internal::get<RegionState>(*this).exposure->descriptor;
 }
 
-void Region::begin_close() noexcept {  // NOLINT(*-make-member-function-const): it changes the
-                                       // region
-  if (const Exposed* exposed = own_state_of(*this)) {
+// NOLINTNEXTLINE(*-make-member-function-const): it changes the region
+void Region::begin_close() noexcept {
+  if (const RegionState* exposed = own_state_of(*this)) {
     exposed->node->catalog().remove(*exposed->exposure);
     exposed->exposure->begin_close(exposed->node->settings().close_timeout);
   }
 }
 
 void Region::close() noexcept {
-  if (Exposed* exposed = own_state_of(*this)) {
+  if (RegionState* exposed = own_state_of(*this)) {
     const std::lock_guard lock(exposed->closing);
     begin_close();
     exposed->exposure->finish_close();

@@ -13,7 +13,7 @@ using transfer::Job;
 using transfer::Scheduler;
 
 /// A transfer ends within this time after its deadline, unless the GPU's driver has stalled it.
-constexpr Duration hold_past_deadline = std::chrono::seconds(1);
+constexpr Duration stream_wait_grace = std::chrono::seconds(1);
 
 bool wait_until(Job& job, base::Time deadline) {
   if (job.ended.is_set()) {
@@ -24,7 +24,7 @@ bool wait_until(Job& job, base::Time deadline) {
   return node.worker(0).wait(job.ended, deadline);
 }
 
-// The scheduler ends every job by its deadline, so this needs none of its own.
+// The scheduler ends every job by its deadline, so this wait needs no deadline of its own.
 void wait_for_end(Job& job) { wait_until(job, base::Time::max()); }
 
 void cancel_job(Job& job) {
@@ -83,19 +83,19 @@ bool Transfer::wait_in(GpuStream stream, Kernels kernels) const {
     return true;
   }
   // shm makes GPU calls of its own, some of which wait for every stream.
-  const bool provider_uses_gpu =
-      job.session->terms.provider == "shm" && !job.session->registrar()->obstacle(stream.gpu.kind);
+  const bool provider_uses_gpu = job.session->parameters.provider == "shm" &&
+                                 !job.session->registrar()->unsupported_reason(stream.gpu.kind);
   // Each lane has a stream for either direction, and yonder::copy takes one.
-  const memory::Hold::Terms terms{
-      .expiry = base::after(job.started, job.timeout) + hold_past_deadline,
+  const memory::StreamWaitOptions options{
+      .expiry = base::after(job.started, job.timeout) + stream_wait_grace,
       .kernels_are_loaded = kernels == Kernels::loaded,
       .own_streams = 2 * node.settings().lanes + 1};
-  auto hold = provider_uses_gpu ? nullptr : device.hold_stream(stream.handle, terms);
-  if (!hold) {
+  auto stream_wait = provider_uses_gpu ? nullptr : device.make_stream_wait(stream.handle, options);
+  if (!stream_wait) {
     wait_for_end(job);
     return false;
   }
-  Scheduler::of(*job.session).add_hold(job, std::move(hold));
+  Scheduler::of(*job.session).add_stream_wait(job, std::move(stream_wait));
   return true;
 }
 

@@ -53,7 +53,7 @@ class Writer {
   Bytes& out_;
 };
 
-/// Takes values from untrusted bytes. Running past their end throws.
+/// Decodes values from untrusted bytes. Reading past their end throws.
 class Reader {
  public:
   explicit Reader(ByteView bytes, ErrorCode on_damage = ErrorCode::incompatible_peer,
@@ -67,7 +67,8 @@ class Reader {
     return value;
   }
   bool flag() { return get<std::uint8_t>() != 0; }
-  /// The length of a list whose entries take at least `entry_size` bytes: safe to reserve.
+  /// Reads the length of a list whose entries take at least `entry_size` bytes each. The length is
+  /// checked against the bytes that are left, so it is safe to reserve that many entries.
   std::size_t count(std::size_t entry_size) {
     const std::size_t value = get<std::uint32_t>();
     require(value * entry_size <= rest_.size(), "it is cut short");

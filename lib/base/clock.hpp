@@ -13,7 +13,8 @@ namespace yonder::base {
 using Clock = std::chrono::steady_clock;
 using Time = Clock::time_point;
 
-/// Clamped to a century, so that Duration::max() means "never" and does not overflow.
+/// Returns `start + delay`. The delay is clamped to a century, so that Duration::max() means
+/// "never" and does not overflow.
 inline Time after(Time start, Duration delay) {
   constexpr Duration century = std::chrono::hours(24 * 365 * 100);
   return start + std::clamp(delay, Duration::zero(), century);
@@ -26,7 +27,7 @@ inline timespec to_timespec(Duration duration) {
   return {seconds.count(), (duration - seconds).count()};
 }
 
-/// Such as "2.5 s".
+/// Formats a duration, such as "2.5 s".
 inline std::string in_seconds(Duration duration) {
   const auto milliseconds = std::chrono::round<std::chrono::milliseconds>(duration);
   return concat(std::chrono::duration<double>(milliseconds).count(), " s");

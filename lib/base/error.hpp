@@ -18,7 +18,8 @@ template <typename... Parts>
   throw error(code, parts...);
 }
 
-/// "cannot ACTION: CAUSE". Exhaustion is ErrorCode::out_of_resources and names the limit to raise.
+/// Makes the error "cannot ACTION: CAUSE" from an errno. If a resource ran out, the code is
+/// ErrorCode::out_of_resources and the text names the limit to raise.
 Error system_error(std::string_view action, int number = errno);
 
 /// The exception being handled, as an Error.

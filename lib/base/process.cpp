@@ -11,10 +11,12 @@ std::atomic<unsigned> forks = 0;
 
 }  // namespace
 
-Origin::Origin() : generation_(forks.load(std::memory_order_relaxed)) {
+ForkDetector::ForkDetector() : generation_(forks.load(std::memory_order_relaxed)) {
   [[maybe_unused]] static const int watching = pthread_atfork(nullptr, nullptr, [] { ++forks; });
 }
 
-bool Origin::inherited() const { return forks.load(std::memory_order_relaxed) != generation_; }
+bool ForkDetector::inherited() const {
+  return forks.load(std::memory_order_relaxed) != generation_;
+}
 
 }  // namespace yonder::base

@@ -2,10 +2,10 @@
 
 namespace yonder::base {
 
-/// Remembers the process that made it, more cheaply than getpid() would.
-class Origin {
+/// Remembers which process constructed it, more cheaply than by calling getpid().
+class ForkDetector {
  public:
-  Origin();
+  ForkDetector();
 
   /// Whether this is a copy in a forked child, which must leave its parent's resources alone.
   [[nodiscard]] bool inherited() const;

@@ -8,10 +8,10 @@ namespace yonder::base {
 
 using Secret = std::array<std::byte, 16>;
 
-/// Fresh from the kernel.
+/// Returns random bytes straight from the kernel.
 Secret random_secret();
 
-/// Unpredictable and never 0. Cheap, because it is drawn in bulk.
+/// Returns an unpredictable number that is never 0. It is cheap, because ids are drawn in bulk.
 std::uint64_t random_id();
 
 }  // namespace yonder::base

@@ -7,7 +7,8 @@
 
 namespace yonder::base {
 
-/// Why a faster way is closed, or null. Shared, so that noting it in a transfer allocates nothing.
+/// Says why a faster path cannot be used, and is null if it can. The text is shared, so that
+/// recording it in a transfer allocates nothing.
 using Reason = std::shared_ptr<const std::string>;
 
 template <typename... Parts>

@@ -15,7 +15,7 @@ namespace {
 std::recursive_timed_mutex guard_mutex;
 thread_local bool held_for_fork = false;
 
-// With a limit, since the guard's holder may need a lock that another fork handler has taken.
+// The wait is limited, because the guard's holder may need a lock that another fork handler took.
 void before_fork() {
   held_for_fork =
       guard_mutex.try_lock_until(std::chrono::system_clock::now() + std::chrono::seconds(10));
@@ -27,7 +27,7 @@ void after_fork_in_parent() {
   }
 }
 
-// Its owner is a thread of the parent, so the child cannot unlock it.
+// A thread of the parent owns the mutex, so the child cannot unlock it and makes a new one.
 void after_fork_in_child() { std::construct_at(&guard_mutex); }
 
 std::recursive_timed_mutex& mutex_safe_across_fork() {
@@ -36,8 +36,9 @@ std::recursive_timed_mutex& mutex_safe_across_fork() {
   return guard_mutex;
 }
 
-/// Another of the application's threads may have set a handler meanwhile, and that must stay.
-bool is_intruder(const struct sigaction& action) {
+/// Only these libraries' handlers are undone, because another of the application's threads may have
+/// installed a handler of its own while the guard lived.
+bool is_from_fabric_library(const struct sigaction& action) {
   Dl_info place{};
   if (dladdr(reinterpret_cast<void*>(action.sa_handler), &place) == 0) {
     return false;
@@ -68,7 +69,7 @@ SignalGuard::~SignalGuard() {
   for (std::size_t i = 0; i < hooked.size(); ++i) {
     struct sigaction current {};
     sigaction(hooked[i], nullptr, &current);
-    if (current.sa_handler != handlers_[i].sa_handler && is_intruder(current)) {
+    if (current.sa_handler != handlers_[i].sa_handler && is_from_fabric_library(current)) {
       sigaction(hooked[i], &handlers_[i], nullptr);
     }
   }

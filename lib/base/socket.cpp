@@ -65,7 +65,7 @@ Fd open_socket(const Address& address) {
   return socket;
 }
 
-/// 0, or why the connection failed.
+/// Returns 0 once the socket has connected, or the errno of the failure.
 int finish_connecting(const Fd& socket, const Address& address, Time deadline) {
   if (connect(socket.get(), address.data(), address.size()) != 0 && errno != EINPROGRESS) {
     return errno;

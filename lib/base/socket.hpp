@@ -17,9 +17,9 @@ class Address {
   Address() = default;
   Address(const void* data, std::size_t size);
 
-  /// All that "HOST:PORT" stands for, IPv4 first.
+  /// Returns all addresses that "HOST:PORT" resolves to, IPv4 first.
   static std::vector<Address> resolve(std::string_view text);
-  /// Of no family, if there is no such end.
+  /// These return an address of family AF_UNSPEC if the socket has no such end.
   static Address local_end(int socket);
   static Address remote_end(int socket);
 
@@ -28,9 +28,9 @@ class Address {
   [[nodiscard]] int family() const { return storage_.ss_family; }
   [[nodiscard]] bool is_loopback() const;
   [[nodiscard]] bool is_wildcard() const;
-  /// Numeric, without brackets. Empty if this is no IP address.
+  /// Returns the numeric host without brackets, or "" if this is no IP address.
   [[nodiscard]] std::string host() const;
-  /// "HOST:PORT".
+  /// Returns "HOST:PORT".
   [[nodiscard]] std::string text() const;
 
  private:
@@ -40,7 +40,7 @@ class Address {
 // All these sockets are non-blocking, close on exec and send without delay.
 
 Fd listen_on(const Address& address);
-/// Has no descriptor if nobody is waiting.
+/// Returns an empty Fd if no connection is waiting.
 Fd accept_from(const Fd& listener);
 /// Returns at once. A failure shows when the socket is used.
 Fd start_connecting(const Address& address);

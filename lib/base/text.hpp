@@ -18,17 +18,17 @@ std::string concat(const Parts&... parts) {
 /// Escapes control characters and broken UTF-8, so that outside text cannot drive a terminal.
 std::string printable(std::string_view text);
 
-/// Printable, and in single quotes.
+/// Returns printable(text) in single quotes.
 std::string quote(std::string_view text);
 
-/// The non-empty parts, without surrounding blanks.
+/// Returns the non-empty parts, without surrounding blanks.
 std::vector<std::string> split(std::string_view text, char separator);
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 
 std::string lower_case(std::string_view text);
 
-/// Empty if the variable is not set.
+/// Returns the variable's value, or "" if it is not set.
 std::string environment(const char* name);
 
 }  // namespace yonder::base

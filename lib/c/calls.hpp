@@ -10,7 +10,7 @@
 #include "base/error.hpp"
 #include "c/handles.hpp"
 
-// What all functions of the C interface share.
+// Helpers that all functions of the C interface share.
 namespace yonder::c {
 
 /// Keeps the exception being handled for yonder_last_error.
@@ -54,7 +54,7 @@ yonder_code give_handle(Handle** out, const Make& make) noexcept {
   return give(out, [&] { return new Handle{make()}; });
 }
 
-/// Gives all or none.
+/// Stores all `count` handles that `make` returns in `out`, or none of them if anything throws.
 template <typename Handle, typename Make>
 yonder_code give_handles(Handle** out, std::size_t count, const Make& make) noexcept {
   return attempt([&] {
@@ -68,7 +68,7 @@ yonder_code give_handles(Handle** out, std::size_t count, const Make& make) noex
   });
 }
 
-/// Throws unless the size was set.
+/// Returns `struct_size`, or throws if the caller has not set it to a plausible size.
 std::size_t checked_size(std::size_t struct_size);
 /// Throws if the caller has set a field that only a later library knows.
 void refuse_unknown_fields(const void* options, std::size_t size, std::size_t known);

@@ -23,8 +23,8 @@ int open_socket_pair(int domain, int type, int protocol, int* pair) {
   return socketpair(domain, type | SOCK_CLOEXEC, protocol, pair);
 }
 
-int accept_socket(int listener, sockaddr* address, socklen_t* size) {
-  return accept4(listener, address, size, SOCK_CLOEXEC);
+int accept_socket(int observer, sockaddr* address, socklen_t* size) {
+  return accept4(observer, address, size, SOCK_CLOEXEC);
 }
 
 int open_epoll(int /*size or flags*/) { return epoll_create1(EPOLL_CLOEXEC); }
@@ -43,7 +43,7 @@ void* wrapper_for(std::string_view name) {
                                                            : nullptr;
 }
 
-/// One loaded library's tables.
+/// The ELF tables of one loaded library.
 class Image {
  public:
   explicit Image(const link_map& map) : map_(map) { dl_iterate_phdr(&note_sealed_pages, this); }

@@ -18,7 +18,8 @@ fi_wait_obj best_wait_object(const Offer& provider) {
   if (provider.layered()) {
     return FI_WAIT_NONE;
   }
-  // This release can do without epoll, which costs each packet a wake-up call in the kernel.
+  // tcp before 1.18 can wait without epoll, which costs a wake-up call in the kernel for each
+  // packet.
   const bool is_old_tcp = provider.name == "tcp" && provider.libfabric_version < FI_VERSION(1, 18);
   return is_old_tcp ? FI_WAIT_POLLFD : FI_WAIT_FD;
 }
@@ -29,7 +30,7 @@ DomainState::DomainState(const Provider& chosen)
     : provider(chosen), confirms_delivery(chosen.confirms_delivery()) {
   const base::SignalGuard guard;
   open(provider.device_info ? *provider.device_info : *provider.info);
-  // FI_HMEM turns shm's fast host copies off, so it must at least be of use.
+  // FI_HMEM turns shm's fast host copies off, so it is dropped if libfabric cannot drive a GPU.
   if (provider.device_info && provider.offer.host_only() && !Registrar::knows_gpus(domain.get())) {
     open(*provider.info);
   }
@@ -66,7 +67,8 @@ void DomainState::open(const fi_info& chosen) {
 void DomainState::open_completion_queue() {
   int status = 0;
   for (const fi_wait_obj wait : {best_wait_object(provider.offer), FI_WAIT_NONE}) {
-    // No attribute tells the largest size that the device takes.
+    // No attribute gives the largest queue that the device takes, so the size is halved until it
+    // fits.
     for (max_operations = 8192; max_operations > 0; max_operations /= 2) {
       fi_cq_attr attributes{};
       attributes.size = max_operations;
@@ -115,7 +117,7 @@ void DomainState::on_connection_request(const fi_eq_cm_entry& entry, base::ByteV
   fi_reject(passive.get(), request->handle, nullptr, 0);
 }
 
-// By address: an event's object may have been closed since.
+// This compares addresses only, because the object that an event names may have been closed since.
 EndpointState* DomainState::find_connecting(const fid* object) const {
   const auto found = std::find_if(connecting.begin(), connecting.end(), [&](EndpointState* entry) {
     return entry->endpoint && &entry->endpoint->fid == object;
@@ -124,8 +126,8 @@ EndpointState* DomainState::find_connecting(const fid* object) const {
 }
 
 bool DomainState::poll() {
-  const Turnstile::Turn turn(turnstile.get());
-  if (!turn) {
+  const InterprocessMutex::TryLock lock(provider_mutex.get());
+  if (!lock) {
     return false;
   }
   std::array<fi_cq_entry, 32> entries;  // NOLINT(*-member-init)
@@ -208,7 +210,7 @@ bool Domain::poll() {
   return state_->poll();
 }
 
-// FI_SHUTDOWN is ignored: the control connection and failed operations both say as much.
+// FI_SHUTDOWN is ignored, because the control connection and failed operations report a lost peer.
 void Domain::poll_connections() {
   DomainState& self = *state_;
   while (self.events) {
@@ -248,7 +250,8 @@ void Domain::add_descriptors(std::vector<pollfd>& watched) const {
       watched.resize(first + wanted.nfds);
       wanted.fd = &watched[first];
     } while (fi_control(&state_->completions->fid, FI_GETWAIT, &wanted) == -FI_ETOOSMALL);
-    // The first is for threads that block inside libfabric. Only those ever reset it.
+    // The first descriptor wakes threads that block inside libfabric. Only they reset it, so it
+    // would stay readable here.
     watched[first].fd = -1;
   }
 }

@@ -12,9 +12,9 @@ namespace yonder::fabric {
 
 struct DomainState;
 
-/// One provider opened on one NIC, with the queues that its endpoints share. It must outlive them.
-/// One thread at a time uses it and its endpoints. A host-only provider's has a single endpoint, so
-/// that polling it involves no other peer.
+/// One provider opened on one NIC, with the queues that its endpoints share. It must outlive the
+/// endpoints, and one thread at a time uses it and them. A host-only provider's domain has a single
+/// endpoint, so that polling it involves no other peer.
 class Domain {
  public:
   explicit Domain(const Provider& provider);
@@ -23,25 +23,25 @@ class Domain {
   ~Domain();
 
   [[nodiscard]] const Provider& provider() const;
-  /// Null where each endpoint has its own.
+  /// Returns null if the provider needs a registrar for each endpoint.
   [[nodiscard]] const std::shared_ptr<Registrar>& registrar() const;
 
-  /// Readies it for endpoints that peers will dial. Throws if the NIC cannot listen.
+  /// Prepares the domain for endpoints that peers will dial. Throws if the NIC cannot listen.
   void listen();
 
-  /// Moves bytes, for peers' operations too, and reports completions. Returns whether there were
-  /// any.
+  /// Drives the provider's progress, which also serves peers' operations, and reports completions.
+  /// Returns whether there were any completions.
   bool poll();
-  /// Advances connections that are being made, and turns strangers away.
+  /// Advances connections that are being made, and rejects requests that lack a known secret.
   void poll_connections();
 
-  /// Whether a thread can sleep until poll() has work. If not, peers must announce their
-  /// operations.
+  /// Returns whether there are file descriptors to sleep on until poll() has work. If not, peers
+  /// must announce their operations with a doorbell message.
   [[nodiscard]] bool has_descriptors() const;
   bool may_sleep();
-  /// Appends those to sleep on, once may_sleep() has agreed.
+  /// Appends the file descriptors to sleep on. Call it after may_sleep() has returned true.
   void add_descriptors(std::vector<pollfd>& watched) const;
-  /// Whether something is under way that they will not announce.
+  /// Returns whether work is under way that those file descriptors will not signal.
   [[nodiscard]] bool needs_polling() const;
 
  private:

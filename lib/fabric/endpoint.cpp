@@ -35,9 +35,9 @@ Info with_destination(const fi_info& info, base::ByteView address) {
 }  // namespace
 
 EndpointState::~EndpointState() {
-  if (domain.turnstile && in_flight > 0) {
+  if (domain.provider_mutex && in_flight > 0) {
     // The peer would otherwise go on copying from the sources of writes that have ended here.
-    domain.turnstile->shut(std::chrono::milliseconds(250));
+    domain.provider_mutex->close(std::chrono::milliseconds(250));
   }
   if (in_flight > failed_operations && must_hang_up_before_closing(domain.provider.offer)) {
     break_reads();
@@ -46,7 +46,8 @@ EndpointState::~EndpointState() {
     registrar->close();
   }
   if (domain.provider.offer.host_only()) {
-    const base::SignalGuard guard;  // For its hold on fork.
+    // The guard keeps fork() from running while shm holds its locks.
+    const base::SignalGuard guard;
     endpoint.reset();
     addresses.reset();
   }
@@ -67,11 +68,11 @@ void EndpointState::break_reads() {
   }
   const std::string theirs = base::Address(peer_name.data(), peer_name.size()).text();
   hang_up([&](const base::Address& own_end, const base::Address& peer_end) {
-    // Without connections, the names are those of two listeners, and either side may have dialed.
+    // For FI_EP_RDM the two names are listening addresses, and either side may have connected.
     return addresses ? own_end.text() == own || peer_end.text() == theirs
                      : own_end.text() == own && peer_end.text() == theirs;
   });
-  // What the socket already holds is still read, which takes far less than this.
+  // The provider still reads what the socket has buffered, which takes far less time than this.
   const base::Time deadline = base::after(std::chrono::milliseconds(250));
   while (in_flight > failed_operations && base::Clock::now() < deadline) {
     domain.poll();
@@ -127,8 +128,8 @@ void EndpointState::come_up() {
         registrar->add({reinterpret_cast<std::byte*>(fence_words.data()), sizeof fence_words},
                        {.destination = true, .remote_read = true});
     up = true;
-    listener.on_endpoint_up();
-    if (met) {
+    observer.on_endpoint_up();
+    if (has_peer_info) {
       become_usable();
     }
   } catch (const Error& error) {
@@ -138,29 +139,29 @@ void EndpointState::come_up() {
 
 void EndpointState::become_usable() {
   peer_fence = registrar->import(peer_fence_key);
-  // These open their sockets at the first operation, which should not be a user's.
+  // These providers connect at the first operation. A probe takes that cost, not a user's transfer.
   if (dialer && (addresses || domain.provider.offer.name == "sockets")) {
     probe.fencing_ = true;
     enqueue(probe);
   } else {
-    listener.on_endpoint_usable();
+    observer.on_endpoint_usable();
   }
 }
 
 void EndpointState::fail(const Error& error) {
   if (!std::exchange(broken, true)) {
-    listener.on_endpoint_broken(error);
+    observer.on_endpoint_broken(error);
   }
 }
 
-void EndpointState::start(Request& request) {
+void EndpointState::start(RmaRequest& request) {
   request.posted_ = 0;
   request.outstanding_ = 0;
   request.fencing_ = false;
   enqueue(request);
 }
 
-void EndpointState::enqueue(Request& request) {
+void EndpointState::enqueue(RmaRequest& request) {
   request.next_ = nullptr;
   (backlog_head == nullptr ? backlog_head : backlog_tail->next_) = &request;
   backlog_tail = &request;
@@ -171,13 +172,13 @@ void EndpointState::enqueue(Request& request) {
 }
 
 bool EndpointState::post_backlog() {
-  const Turnstile::Turn turn(domain.turnstile.get());
+  const InterprocessMutex::TryLock lock(domain.provider_mutex.get());
   while (backlog_head != nullptr && !broken) {
-    Operation* operation = turn && in_flight < max_in_flight ? domain.take_operation() : nullptr;
+    Operation* operation = lock && in_flight < max_in_flight ? domain.take_operation() : nullptr;
     if (operation == nullptr) {
       return false;
     }
-    Request& request = *backlog_head;
+    RmaRequest& request = *backlog_head;
     if (const ssize_t result = post_next_part(request, *operation); result != 0) {
       domain.free_operations.push_back(operation);
       if (result == -FI_EAGAIN) {
@@ -198,7 +199,7 @@ bool EndpointState::post_backlog() {
   return true;
 }
 
-ssize_t EndpointState::post_next_part(Request& request, Operation& operation) {
+ssize_t EndpointState::post_next_part(RmaRequest& request, Operation& operation) {
   const std::uint64_t size = std::min(request.size - request.posted_, max_message);
   iovec local{request.local + request.posted_, size};
   fi_rma_iov remote{request.remote_address + request.posted_, size, request.remote_key};
@@ -220,13 +221,14 @@ ssize_t EndpointState::post_next_part(Request& request, Operation& operation) {
   return result;
 }
 
-void EndpointState::complete(Request& request) {
+void EndpointState::complete(RmaRequest& request) {
   --in_flight;
   if (--request.outstanding_ > 0 || request.posted_ < request.size || broken) {
     return;
   }
   if (request.write && !domain.confirms_delivery && !request.fencing_) {
-    // The write has only left. A read cannot overtake it, so its answer proves delivery.
+    // The completion only means that the write was sent. A read cannot overtake the write, so the
+    // read's completion proves delivery.
     request.fencing_ = true;
     enqueue(request);
     return;
@@ -234,15 +236,15 @@ void EndpointState::complete(Request& request) {
   request.on_complete();
 }
 
-Endpoint::Endpoint(Domain& domain, Listener& listener)
-    : state_(std::make_unique<EndpointState>(*domain.state_, listener)) {
+Endpoint::Endpoint(Domain& domain, Observer& observer)
+    : state_(std::make_unique<EndpointState>(*domain.state_, observer)) {
   // Events of closed endpoints must be gone before this one can reuse their address.
   domain.poll_connections();
 }
 
 Endpoint::~Endpoint() = default;
 
-base::Bytes Endpoint::invitation() {
+base::Bytes Endpoint::connect_info() {
   EndpointState& self = *state_;
   self.cookie = base::random_secret();
   base::Bytes result;
@@ -255,15 +257,15 @@ base::Bytes Endpoint::invitation() {
     out.blob(name_of(self.endpoint->fid));
   }
   if (self.domain.provider.offer.host_only()) {
-    self.domain.turnstile = std::make_unique<Turnstile>(self.cookie, true);
+    self.domain.provider_mutex = std::make_unique<InterprocessMutex>(self.cookie, true);
   }
   out.put(self.cookie);
   return result;
 }
 
-void Endpoint::dial(base::ByteView invitation) {
+void Endpoint::dial(base::ByteView connect_info) {
   EndpointState& self = *state_;
-  base::Reader in(invitation);
+  base::Reader in(connect_info);
   const base::ByteView address = in.blob();
   self.cookie = in.get<base::Secret>();
   self.dialer = true;
@@ -277,7 +279,7 @@ void Endpoint::dial(base::ByteView invitation) {
     self.domain.connecting.push_back(&self);
   } else {
     if (self.domain.provider.offer.host_only()) {
-      self.domain.turnstile = std::make_unique<Turnstile>(self.cookie, false);
+      self.domain.provider_mutex = std::make_unique<InterprocessMutex>(self.cookie, false);
     }
     self.open(*self.domain.info);
     self.insert_peer(address);
@@ -287,7 +289,7 @@ void Endpoint::dial(base::ByteView invitation) {
 
 bool Endpoint::is_up() const { return state_->up; }
 
-base::Bytes Endpoint::introduction() {
+base::Bytes Endpoint::endpoint_info() {
   base::Bytes result;
   base::Writer out(result);
   out.blob(state_->addresses ? name_of(state_->endpoint->fid) : base::Bytes());
@@ -295,13 +297,13 @@ base::Bytes Endpoint::introduction() {
   return result;
 }
 
-void Endpoint::meet(base::ByteView introduction) {
+void Endpoint::set_peer_info(base::ByteView endpoint_info) {
   EndpointState& self = *state_;
-  base::Reader in(introduction);
-  in.require(!self.met, "the peer introduced itself twice");
+  base::Reader in(endpoint_info);
+  in.require(!self.has_peer_info, "the peer introduced itself twice");
   const base::ByteView address = in.blob();
   self.peer_fence_key = get_key(in);
-  self.met = true;
+  self.has_peer_info = true;
   if (self.up) {
     self.become_usable();
   } else if (self.addresses && !self.dialer) {
@@ -312,7 +314,7 @@ void Endpoint::meet(base::ByteView introduction) {
 
 const std::shared_ptr<Registrar>& Endpoint::registrar() const { return state_->registrar; }
 
-void Endpoint::post(Request& request) { state_->start(request); }
+void Endpoint::post(RmaRequest& request) { state_->start(request); }
 
 bool Endpoint::busy() const { return state_->in_flight > 0 || state_->backlog_head != nullptr; }
 

@@ -14,7 +14,7 @@ namespace yonder::fabric {
 struct EndpointState;
 
 /// One read or write of any size. The caller keeps it in place until it completes.
-class Request {
+class RmaRequest {
  public:
   bool write = false;
   std::byte* local = nullptr;
@@ -23,54 +23,54 @@ class Request {
   std::uint64_t remote_key = 0;
   std::uint64_t size = 0;
 
-  /// The bytes are in place, at the target too. Called from Domain::poll.
+  /// Domain::poll calls this once the bytes are in place, which for a write means at the target.
   virtual void on_complete() = 0;
 
-  virtual ~Request() = default;
+  virtual ~RmaRequest() = default;
 
  private:
   friend struct EndpointState;
   std::uint64_t posted_ = 0;
   unsigned outstanding_ = 0;
   bool fencing_ = false;
-  Request* next_ = nullptr;
+  RmaRequest* next_ = nullptr;
 };
 
 /// The data connection to one peer, over either endpoint type. Each peer has its own, because
 /// closing an endpoint is the only way to stop operations that were posted: once this is destroyed,
 /// its requests are dropped without completing.
 ///
-/// The acceptor gives its invitation() to the dialer, which dial()s it. Then each side, once
-/// is_up(), gives its introduction() to the other to meet(). An acceptor without connections
-/// (FI_EP_RDM) is up only after it has met the dialer.
+/// The acceptor sends its connect_info() to the dialer, which passes it to dial(). Then each side,
+/// once is_up(), sends its endpoint_info() to the other's set_peer_info(). With FI_EP_RDM, the
+/// acceptor is up only after its set_peer_info().
 class Endpoint {
  public:
-  /// Called from Domain's and Endpoint's functions, so they must not destroy the endpoint.
-  class Listener {
+  /// These are called from inside Domain and Endpoint, so they must not destroy the endpoint.
+  class Observer {
    public:
     virtual void on_endpoint_up() = 0;
     /// Requests may be posted from now on.
     virtual void on_endpoint_usable() = 0;
     virtual void on_endpoint_broken(const Error& error) = 0;
 
-    virtual ~Listener() = default;
+    virtual ~Observer() = default;
   };
 
-  Endpoint(Domain& domain, Listener& listener);
+  Endpoint(Domain& domain, Observer& observer);
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
   ~Endpoint();
 
-  /// Holds the address to dial and a secret that admits one connection.
-  base::Bytes invitation();
-  void dial(base::ByteView invitation);
+  /// Returns the address to dial, with a secret that admits one connection.
+  base::Bytes connect_info();
+  void dial(base::ByteView connect_info);
   [[nodiscard]] bool is_up() const;
-  base::Bytes introduction();
-  void meet(base::ByteView introduction);
+  base::Bytes endpoint_info();
+  void set_peer_info(base::ByteView endpoint_info);
 
-  /// Set once is_up().
+  /// Returns null until is_up().
   [[nodiscard]] const std::shared_ptr<Registrar>& registrar() const;
-  void post(Request& request);
+  void post(RmaRequest& request);
   /// Whether requests are under way.
   [[nodiscard]] bool busy() const;
 

@@ -10,7 +10,7 @@
 namespace yonder::fabric {
 namespace {
 
-/// Above every descriptor that is open.
+/// Returns a number above every open file descriptor.
 int descriptor_table_size() {
   std::ifstream status("/proc/self/status");
   for (std::string word; status >> word;) {

@@ -13,14 +13,15 @@
 namespace yonder::fabric {
 namespace {
 
-/// libfabric takes these from the environment only. Values that the user set stay.
+/// libfabric reads these settings only from the environment. Values that the user has set are kept.
 void set_defaults() {
   // NOLINTBEGIN(concurrency-mt-unsafe)
-  // It takes an empty list to admit no provider at all.
+  // libfabric takes an empty FI_PROVIDER to mean that no provider is allowed.
   if (base::environment("FI_PROVIDER").empty()) {
     unsetenv("FI_PROVIDER");
   }
-  // Its threads otherwise spin for 10 ms after each message, and starve small machines.
+  // The sockets provider's threads otherwise spin for 10 ms after each message, and starve small
+  // machines.
   setenv("FI_SOCKETS_PE_WAITTIME", "0", 0);
   // With a receive queue for each connection, rxm can repost to one that it has just freed.
   setenv("FI_OFI_RXM_USE_SRX", "1", 0);
@@ -40,10 +41,10 @@ Function find(void* handle, const char* name) {
   return reinterpret_cast<Function>(symbol);
 }
 
-Library load() {
+Libfabric load() {
   set_defaults();
   const base::SignalGuard guard;
-  // Global, because provider plug-ins take their symbols from it.
+  // RTLD_GLOBAL is needed because provider plug-ins take their symbols from libfabric.
   void* handle = dlopen("libfabric.so.1", RTLD_NOW | RTLD_GLOBAL);
   if (handle == nullptr) {
     base::fail(ErrorCode::no_provider, "cannot load libfabric: ",
@@ -55,7 +56,8 @@ Library load() {
     base::fail(ErrorCode::no_provider, "libfabric ", version_text(version),
                " is too old; Yonder needs 1.17 or later");
   }
-#ifndef __SANITIZE_THREAD__  // It would see libfabric open descriptors, but not close them.
+// ThreadSanitizer would see libfabric open descriptors, but not close them.
+#ifndef __SANITIZE_THREAD__
   close_its_descriptors_on_exec(handle);
 #endif
   return {
@@ -72,8 +74,8 @@ Library load() {
 
 }  // namespace
 
-const Library& library() {
-  static const Library loaded = load();
+const Libfabric& library() {
+  static const Libfabric loaded = load();
   return loaded;
 }
 

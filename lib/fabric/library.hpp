@@ -15,19 +15,19 @@ namespace yonder::fabric {
 ///
 /// It is loaded on first use instead of linked, because common builds pull in a library that takes
 /// over SIGINT, SIGTERM and SIGSEGV as it loads. Only the code that loads it can undo that.
-struct Library {
+struct Libfabric {
   decltype(&fi_getinfo) getinfo;
   decltype(&fi_freeinfo) freeinfo;
   decltype(&fi_dupinfo) dupinfo;
   decltype(&fi_fabric) fabric;
   decltype(&fi_strerror) strerror;
-  std::uint32_t version;      ///< Of the loaded library.
-  std::uint32_t api_version;  ///< To ask for: the lower of that and the headers' version.
+  std::uint32_t version;      ///< The version of the loaded library.
+  std::uint32_t api_version;  ///< The version to request: the lower of `version` and the headers'.
 };
 
-const Library& library();
+const Libfabric& library();
 
-/// Such as "1.17".
+/// Formats a version, such as "1.17".
 std::string version_text(std::uint32_t version);
 
 struct InfoDeleter {
@@ -35,7 +35,7 @@ struct InfoDeleter {
 };
 using Info = std::unique_ptr<fi_info, InfoDeleter>;
 
-/// A copy of one entry, or blank hints for nullptr.
+/// Returns a copy of one entry, or blank hints for nullptr.
 Info duplicate(const fi_info* info);
 
 struct Closer {
@@ -45,9 +45,9 @@ struct Closer {
   }
 };
 template <typename Object>
-using Handle = std::unique_ptr<Object, Closer>;
+using FidPtr = std::unique_ptr<Object, Closer>;
 
-/// "CALL failed: CAUSE", for a negative result.
+/// Makes the error "CALL failed: CAUSE" from a negative result.
 Error call_error(std::string_view call, long result);
 
 inline void check(long result, std::string_view call) {
@@ -58,10 +58,10 @@ inline void check(long result, std::string_view call) {
 
 /// Runs `open(&raw)`, and owns what it opened.
 template <typename Object, typename Open>
-Handle<Object> open_object(std::string_view call, Open open) {
+FidPtr<Object> open_object(std::string_view call, Open open) {
   Object* object = nullptr;
   check(open(&object), call);
-  return Handle<Object>(object);
+  return FidPtr<Object>(object);
 }
 
 }  // namespace yonder::fabric

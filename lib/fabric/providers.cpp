@@ -12,7 +12,8 @@
 namespace yonder::fabric {
 namespace {
 
-/// Hardware, then the software providers in the order of their speed and of the promises they keep.
+/// Hardware providers come first. Software providers follow, by speed and by the guarantees they
+/// keep.
 constexpr auto preference = std::to_array<std::string_view>(
     {"cxi", "efa", "verbs", "verbs;ofi_rxm", "tcp", "tcp;ofi_rxm", "shm", "sockets"});
 
@@ -30,7 +31,7 @@ Info make_hints(std::uint64_t extra_caps) {
   return hints;
 }
 
-/// Null if nothing matches.
+/// Calls fi_getinfo, and returns null if nothing matches.
 Info query(const std::string& host, const fi_info& hints) {
   const base::SignalGuard guard;
   fi_info* list = nullptr;
@@ -42,7 +43,7 @@ Info query(const std::string& host, const fi_info& hints) {
   return Info(list);
 }
 
-/// Has no host unless the provider is addressed by IP.
+/// Returns the provider's source address, which has no host unless the provider uses IP addresses.
 base::Address source_of(const fi_info& info) {
   const bool by_ip = info.addr_format == FI_SOCKADDR || info.addr_format == FI_SOCKADDR_IN ||
                      info.addr_format == FI_SOCKADDR_IN6;
@@ -55,7 +56,7 @@ std::string identity_of(const fi_info& info) {
                       source_of(info).host(), " ", static_cast<int>(info.ep_attr->type));
 }
 
-/// FI_PROVIDER's rule: a list of names, where a core provider's name covers its layered forms.
+/// Applies FI_PROVIDER's syntax: a list of names, where a core provider covers its layered forms.
 bool admits(std::string_view filter, const std::string& name) {
   const bool negated = filter.starts_with('^');
   const auto entries = base::split(base::lower_case(filter.substr(negated ? 1 : 0)), ',');

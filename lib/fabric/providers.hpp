@@ -25,23 +25,24 @@ struct Offer {
   [[nodiscard]] bool host_only() const;
   /// Whether it is a utility provider over another, such as "tcp;ofi_rxm".
   [[nodiscard]] bool layered() const { return name.find(';') != std::string::npos; }
-  /// Why it cannot talk to the peer's provider of the same name. Empty if it can.
+  /// Returns why this provider cannot talk to the peer's of the same name, or "" if it can.
   [[nodiscard]] std::string conflict_with(const Offer& other, bool same_host) const;
 };
 
 /// Whether the NIC moves the provider's bytes, as opposed to a thread.
 bool runs_on_nic(std::string_view provider);
 
-/// Whether Yonder was written with it in mind.
+/// Returns whether Yonder knows this provider's behaviour, as opposed to merely trying it.
 bool is_known(std::string_view provider);
 
 /// One provider on one NIC.
 struct Provider {
   Offer offer;
   std::string nic;
-  std::string identity;  ///< Equal for providers that can share a domain.
+  std::string identity;  ///< This is equal for providers that can share a domain.
   std::shared_ptr<const fi_info> info;
-  std::shared_ptr<const fi_info> device_info;  ///< With FI_HMEM, where that is advertised.
+  /// The same entry with FI_HMEM, or null if there is none.
+  std::shared_ptr<const fi_info> device_info;
 
   /// Whether it can report a write as complete only once the bytes are visible at the target.
   [[nodiscard]] bool confirms_delivery() const;
@@ -52,17 +53,17 @@ class Providers {
  public:
   explicit Providers(std::string filter) : filter_(std::move(filter)) {}
 
-  /// Best first, one for each name: those on `nic`, or without one, those that suit a connection
-  /// through `interface`.
+  /// Returns one provider of each name, best first. They are on `nic` if that is given, and
+  /// otherwise suit a connection through `interface`.
   std::vector<Provider> find(const base::Address& interface, const std::string& nic);
 
-  /// Whether the user chose providers, in either way.
+  /// Returns whether the user chose providers, by FI_PROVIDER or by the filter.
   [[nodiscard]] bool named() const;
-  /// For errors, such as "FI_PROVIDER=tcp". Empty unless named().
+  /// Describes the user's choice for errors, such as "FI_PROVIDER=tcp". It is empty unless named().
   [[nodiscard]] std::string restriction() const;
   /// Every NIC that an admitted provider has.
   std::vector<std::string> nics();
-  /// Best first, on every NIC.
+  /// Returns the providers on every NIC, best first.
   const std::vector<Provider>& all() { return on_host(""); }
 
  private:

@@ -17,24 +17,25 @@ Memory memory_of(const Range& range) {
   return range.device != nullptr ? range.device->memory() : Memory::host();
 }
 
-std::uint64_t access_flags(Use use) {
+std::uint64_t access_flags(MrAccess use) {
   return (use.destination ? FI_READ : 0) | (use.source ? FI_WRITE : 0) |
          (use.remote_read ? FI_REMOTE_READ : 0) | (use.remote_write ? FI_REMOTE_WRITE : 0);
 }
 
-base::Reason device_obstacle(const fi_info& info, Memory::Kind kind) {
+base::Reason check_device_support(const fi_info& info, Memory::Kind kind) {
   const std::string_view provider = info.fabric_attr->prov_name;
   if ((info.caps & FI_HMEM) == 0) {
     return base::reason(provider, " takes no GPU memory here (no FI_HMEM)");
   }
-  // Simulated memory poses as CUDA memory, which only the strict provider may be told.
+  // Simulated memory is registered as CUDA memory, which would mislead any provider but the strict
+  // one.
   if (kind == Memory::Kind::sim && provider != "strict") {
     return base::reason(provider, " takes no simulated GPU memory");
   }
   return nullptr;
 }
 
-/// Negative if the range cannot be registered as a dma-buf.
+/// Registers the range as a dma-buf. Returns 0, or a negative libfabric error.
 int register_dmabuf([[maybe_unused]] fid_domain* domain, [[maybe_unused]] fi_mr_attr attributes,
                     [[maybe_unused]] const Range& range, [[maybe_unused]] base::Fd& kept,
                     [[maybe_unused]] fid_mr** region) {
@@ -58,8 +59,8 @@ int register_dmabuf([[maybe_unused]] fid_domain* domain, [[maybe_unused]] fi_mr_
 
 }  // namespace
 
-Registered::~Registered() {
-  if (registrar_->origin_.inherited()) {
+Mr::~Mr() {
+  if (registrar_->fork_detector_.inherited()) {
     return;
   }
   const std::lock_guard lock(registrar_->mutex_);
@@ -88,8 +89,8 @@ int Registrar::supported_modes() {
          FI_MR_RAW | FI_MR_HMEM;
 }
 
-std::vector<Mode> Registrar::demanded_modes(const fi_info& info) {
-  std::vector<Mode> demanded;
+std::vector<MrMode> Registrar::demanded_modes(const fi_info& info) {
+  std::vector<MrMode> demanded;
   const auto add = [&](int bit, const char* name, const char* meaning) {
     if ((info.domain_attr->mr_mode & bit) != 0) {
       demanded.push_back({name, meaning});
@@ -137,15 +138,15 @@ Registrar::Registrar(const fi_info& info, fid_domain* domain, fid_ep* endpoint)
       key_size_(info.domain_attr->mr_key_size),
       domain_(domain),
       endpoint_(endpoint),
-      obstacles_{nullptr, device_obstacle(info, Memory::Kind::cuda),
-                 device_obstacle(info, Memory::Kind::hip),
-                 device_obstacle(info, Memory::Kind::sim)} {}
+      unsupported_reasons_{nullptr, check_device_support(info, Memory::Kind::cuda),
+                           check_device_support(info, Memory::Kind::hip),
+                           check_device_support(info, Memory::Kind::sim)} {}
 
-std::unique_ptr<Registered> Registrar::add(const Range& range, Use use) {
-  if (const base::Reason& reason = obstacle(memory_of(range).kind)) {
+std::unique_ptr<Mr> Registrar::add(const Range& range, MrAccess use) {
+  if (const base::Reason& reason = unsupported_reason(memory_of(range).kind)) {
     throw Error(ErrorCode::fabric_failure, *reason);
   }
-  std::unique_ptr<Registered> result(new Registered);
+  std::unique_ptr<Mr> result(new Mr);
   result->registrar_ = shared_from_this();
 
   // Pinning can take seconds, so it runs unlocked, and close() waits for it.
@@ -172,7 +173,7 @@ std::unique_ptr<Registered> Registrar::add(const Range& range, Use use) {
   return result;
 }
 
-void Registrar::open_region(Registered& result, const Range& range, Use use) {
+void Registrar::open_region(Mr& result, const Range& range, MrAccess use) {
   const iovec vector{range.data, range.size};
   fi_mr_attr attributes{};
   attributes.mr_iov = &vector;
@@ -182,9 +183,10 @@ void Registrar::open_region(Registered& result, const Range& range, Use use) {
   if (range.device != nullptr) {
     const Memory memory = range.device->memory();
     attributes.iface = memory.kind == Memory::Kind::hip ? FI_HMEM_ROCR : FI_HMEM_CUDA;
-    attributes.device.cuda = memory.device;  // Shares its place with `rocr`, which 1.17 lacks.
-    // With this flag shm has the owner write into a read's destination, which nothing can stop if
-    // the owner freezes and resumes. Without it, this process makes the copy.
+    // This is a union with `rocr`, a member that 1.17 lacks.
+    attributes.device.cuda = memory.device;
+    // With FI_HMEM_DEVICE_ONLY, shm has the owner write into a read's destination, which nothing
+    // can stop if the owner freezes and resumes. Without the flag, this process makes the copy.
     flags = provider_ == "shm" && use.destination ? 0 : FI_HMEM_DEVICE_ONLY;
     range.device->prepare_for_rdma(range.data, range.size);
   }
@@ -204,7 +206,7 @@ void Registrar::open_region(Registered& result, const Range& range, Use use) {
   }
 }
 
-void Registrar::activate(Registered& result, const Range& range, Use use) const {
+void Registrar::activate(Mr& result, const Range& range, MrAccess use) const {
   if (endpoint_ != nullptr) {
     check(fi_mr_bind(result.region_, &endpoint_->fid, 0), "fi_mr_bind");
     check(fi_mr_enable(result.region_), "fi_mr_enable");
@@ -233,7 +235,7 @@ void Registrar::activate(Registered& result, const Range& range, Use use) const 
 
 std::uint64_t Registrar::pick_key() const {
   const std::size_t bytes = key_size_ == 0 ? 4 : std::min<std::size_t>(key_size_, 8);
-  // All ones would be FI_KEY_NOTAVAIL.
+  // A key with all bits set would be FI_KEY_NOTAVAIL.
   return base::random_id() % (~std::uint64_t{0} >> (64 - 8 * bytes));
 }
 
@@ -268,7 +270,7 @@ void Registrar::close() {
   std::unique_lock lock(mutex_);
   closed_ = true;
   idle_.wait(lock, [&] { return adding_ == 0; });
-  for (Registered* entry : regions_) {
+  for (Mr* entry : regions_) {
     if (entry->region_ != nullptr) {
       fi_close(&std::exchange(entry->region_, nullptr)->fid);
     }

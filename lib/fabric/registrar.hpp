@@ -31,21 +31,21 @@ struct Range {
 };
 
 /// What a registration permits.
-struct Use {
-  bool destination = false;  ///< Of this process's reads.
-  bool source = false;       ///< Of this process's writes.
+struct MrAccess {
+  bool destination = false;  ///< This process's reads may land in it.
+  bool source = false;       ///< This process's writes may come from it.
   bool remote_read = false;
   bool remote_write = false;
 
-  static constexpr Use local() { return {.destination = true, .source = true}; }
-  static constexpr Use remote(Access access) {
+  static constexpr MrAccess local() { return {.destination = true, .source = true}; }
+  static constexpr MrAccess remote(Access access) {
     return {.remote_read = allows(access, Access::read),
             .remote_write = allows(access, Access::write)};
   }
 };
 
 /// An mr_mode bit.
-struct Mode {
+struct MrMode {
   std::string name;
   std::string meaning;
 };
@@ -53,20 +53,20 @@ struct Mode {
 class Registrar;
 
 /// A libfabric memory region. It closes when it is destroyed, or earlier with its Registrar.
-class Registered {
+class Mr {
  public:
-  Registered(const Registered&) = delete;
-  Registered& operator=(const Registered&) = delete;
-  ~Registered();
+  Mr(const Mr&) = delete;
+  Mr& operator=(const Mr&) = delete;
+  ~Mr();
 
-  /// For local buffers of operations.
+  /// Returns the fi_mr_desc that operations pass with a local buffer.
   [[nodiscard]] void* descriptor() const { return descriptor_; }
-  /// For peers. Set only for a remote Use.
+  /// Returns the base and key for peers. They are set only if the MrAccess has a remote right.
   [[nodiscard]] const RemoteKey& key() const { return key_; }
 
  private:
   friend class Registrar;
-  Registered() = default;
+  Mr() = default;
 
   std::shared_ptr<Registrar> registrar_;
   fid_mr* region_ = nullptr;
@@ -98,10 +98,10 @@ class ImportedKey {
 /// Thread-safe, and safe to keep after close().
 class Registrar : public std::enable_shared_from_this<Registrar> {
  public:
-  /// The mr_mode bits to offer in hints.
+  /// Returns the mr_mode bits to offer in hints.
   static int supported_modes();
-  /// Those that the provider demands.
-  static std::vector<Mode> demanded_modes(const fi_info& info);
+  /// Returns the mr_mode bits that the provider demands.
+  static std::vector<MrMode> demanded_modes(const fi_info& info);
   /// Whether each endpoint needs a Registrar of its own.
   static bool is_per_endpoint(const fi_info& info);
   /// Whether libfabric can drive any GPU. shm advertises FI_HMEM even when it cannot.
@@ -111,7 +111,7 @@ class Registrar : public std::enable_shared_from_this<Registrar> {
   Registrar(const fi_info& info, fid_domain* domain, fid_ep* endpoint);
 
   /// Throws, with the reason, if the provider does not take the memory.
-  std::unique_ptr<Registered> add(const Range& range, Use use);
+  std::unique_ptr<Mr> add(const Range& range, MrAccess use);
   /// The result must not outlive the domain.
   ImportedKey import(const RemoteKey& key);
   /// Closes all its regions, as libfabric demands before their endpoint or domain closes.
@@ -122,31 +122,31 @@ class Registrar : public std::enable_shared_from_this<Registrar> {
   [[nodiscard]] bool wants_local(const memory::Device* device) const {
     return registers_local_ || device != nullptr;
   }
-  /// Why no memory of this kind can be registered. Null if it is worth trying.
-  [[nodiscard]] const base::Reason& obstacle(Memory::Kind kind) const {
-    return obstacles_.at(static_cast<std::size_t>(kind));
+  /// Returns why no memory of this kind can be registered, or null if it is worth trying.
+  [[nodiscard]] const base::Reason& unsupported_reason(Memory::Kind kind) const {
+    return unsupported_reasons_.at(static_cast<std::size_t>(kind));
   }
 
  private:
-  friend class Registered;
+  friend class Mr;
 
-  void open_region(Registered& result, const Range& range, Use use);
-  void activate(Registered& result, const Range& range, Use use) const;
+  void open_region(Mr& result, const Range& range, MrAccess use);
+  void activate(Mr& result, const Range& range, MrAccess use) const;
   [[nodiscard]] std::uint64_t pick_key() const;
   [[noreturn]] void refuse(const Range& range, int result) const;
 
-  const base::Origin origin_;
+  const base::ForkDetector fork_detector_;
   const std::string provider_;
   const int modes_;
   const bool registers_local_;
   const std::size_t key_size_;
   fid_domain* const domain_;
   fid_ep* const endpoint_;
-  std::array<base::Reason, 4> obstacles_;
+  std::array<base::Reason, 4> unsupported_reasons_;
 
   std::mutex mutex_;
   std::condition_variable idle_;
-  std::unordered_set<Registered*> regions_;
+  std::unordered_set<Mr*> regions_;
   unsigned adding_ = 0;
   std::atomic<bool> closed_ = false;
 };

@@ -12,8 +12,8 @@
 namespace yonder::fabric {
 namespace {
 
-// No call tells how libfabric was built: without a GPU, it answers as if it knew none. But a build
-// that drives a runtime has the names of that runtime's functions in its file.
+// No call says which GPU runtimes libfabric was built with. But a build that supports a runtime has
+// the names of that runtime's functions in its file.
 void examine_file(FabricFacts& facts) {
   Dl_info place{};
   if (dladdr(reinterpret_cast<void*>(library().getinfo), &place) == 0) {

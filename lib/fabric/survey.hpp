@@ -12,7 +12,7 @@ struct ProviderFacts {
   std::vector<std::string> nics{};
   bool connected = false;
   bool offers_gpu_memory = false;
-  std::vector<Mode> modes{};
+  std::vector<MrMode> modes{};
 };
 
 struct FabricFacts {
@@ -22,7 +22,7 @@ struct FabricFacts {
   bool built_with_cuda = false;
   bool built_with_rocm = false;
   std::string restriction{};               ///< Such as "FI_PROVIDER=tcp".
-  std::vector<ProviderFacts> providers{};  ///< Those with remote memory access, best first.
+  std::vector<ProviderFacts> providers{};  ///< The providers with remote memory access, best first.
 };
 
 FabricFacts survey_fabric();

@@ -19,11 +19,11 @@ namespace {
 
 constexpr std::uint64_t huge_page_size = 2U << 20U;
 
-struct Handle {
+struct ArenaHandle {
   std::uint32_t pid;
   std::uint32_t fd;
   std::uint64_t inode;
-  std::uint64_t token;  // Also the file's first bytes, since pids and inodes come round again.
+  std::uint64_t nonce;  // The file starts with this too, because pids and inodes get reused.
   std::uint64_t offset;
   std::uint64_t size;
 };
@@ -33,7 +33,7 @@ std::uint64_t alignment_for(std::uint64_t size) {
   return size >= huge_page_size ? huge_page_size : page_size();
 }
 
-/// Growing a file past this would kill the process with SIGXFSZ.
+/// Returns the file size limit. Growing a file past it would kill the process with SIGXFSZ.
 std::uint64_t largest_file() {
   rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
   getrlimit(RLIMIT_FSIZE, &limit);
@@ -42,8 +42,8 @@ std::uint64_t largest_file() {
 
 std::shared_ptr<const base::Fd> create_file(const std::string& name) {
   base::Fd file(memfd_create(name.c_str(), MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  const std::uint64_t token = process_token();
-  if (!file || pwrite(file.get(), &token, sizeof token, 0) < 0 ||
+  const std::uint64_t nonce = process_nonce();
+  if (!file || pwrite(file.get(), &nonce, sizeof nonce, 0) < 0 ||
       fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) != 0) {
     throw base::system_error("create shared memory");
   }
@@ -91,7 +91,7 @@ void require_same_file(bool holds) {
 
 }  // namespace
 
-Mapping::Mapping(const Extent& extent, int protection) : size_(extent.size) {
+FileMapping::FileMapping(const Extent& extent, int protection) : size_(extent.size) {
   const std::uint64_t length = round_up(size_, page_size());
   const std::uint64_t alignment = alignment_for(size_);
   const std::uint64_t slack = alignment - page_size();
@@ -118,7 +118,7 @@ Mapping::Mapping(const Extent& extent, int protection) : size_(extent.size) {
   }
 }
 
-Mapping::~Mapping() { munmap(data_, size_); }
+FileMapping::~FileMapping() { munmap(data_, size_); }
 
 Extent Arena::carve(std::uint64_t size) {
   const std::uint64_t alignment = alignment_for(size);
@@ -132,7 +132,7 @@ Extent Arena::carve(std::uint64_t size) {
   const std::lock_guard lock(mutex_);
   if (!file_ || !fits(round_up(end_, alignment), length, limit)) {
     file_ = create_file(name_);
-    end_ = sizeof(Handle::token);
+    end_ = sizeof(ArenaHandle::nonce);
   }
   const std::uint64_t offset = round_up(end_, alignment);
   if (ftruncate(file_->get(), static_cast<off_t>(offset + length)) != 0) {
@@ -144,7 +144,7 @@ Extent Arena::carve(std::uint64_t size) {
 
 Extent Arena::open(base::ByteView handle, bool writable) const {
   base::Reader reader(handle, ErrorCode::incompatible_peer, "the handle of shared memory");
-  const auto named = reader.get<Handle>();
+  const auto named = reader.get<ArenaHandle>();
   reader.require(reader.rest().empty(), "it is too long");
   reader.require(named.size > 0 && named.offset > 0 && named.offset % page_size() == 0,
                  "it names no allocation");
@@ -159,30 +159,30 @@ Extent Arena::open(base::ByteView handle, bool writable) const {
 
   base::Fd file = open_owners_file(link, writable ? O_RDWR : O_RDONLY);
   const int seals = fcntl(file.get(), F_GET_SEALS);
-  std::uint64_t token = 0;
+  std::uint64_t nonce = 0;
   require_same_file(seals >= 0 && (seals & F_SEAL_SHRINK) != 0 &&
-                    pread(file.get(), &token, sizeof token, 0) > 0 && token == named.token);
+                    pread(file.get(), &nonce, sizeof nonce, 0) > 0 && nonce == named.nonce);
   reader.require(fits(named.offset, named.size, status_of(file).st_size),
                  "it reaches past the owner's memory");
   return {std::make_shared<const base::Fd>(std::move(file)), named.offset, named.size};
 }
 
-Block::~Block() {
-  if (!origin_.inherited()) {
+ArenaBlock::~ArenaBlock() {
+  if (!fork_detector_.inherited()) {
     fallocate(extent_.file->get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
               static_cast<off_t>(extent_.offset),
               static_cast<off_t>(round_up(extent_.size, page_size())));
   }
 }
 
-base::Bytes Block::handle() const {
+base::Bytes ArenaBlock::handle() const {
   base::Bytes bytes;
-  base::Writer(bytes).put(Handle{.pid = static_cast<std::uint32_t>(getpid()),
-                                 .fd = static_cast<std::uint32_t>(extent_.file->get()),
-                                 .inode = status_of(*extent_.file).st_ino,
-                                 .token = process_token(),
-                                 .offset = extent_.offset,
-                                 .size = extent_.size});
+  base::Writer(bytes).put(ArenaHandle{.pid = static_cast<std::uint32_t>(getpid()),
+                                      .fd = static_cast<std::uint32_t>(extent_.file->get()),
+                                      .inode = status_of(*extent_.file).st_ino,
+                                      .nonce = process_nonce(),
+                                      .offset = extent_.offset,
+                                      .size = extent_.size});
   return bytes;
 }
 

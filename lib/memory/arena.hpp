@@ -22,12 +22,12 @@ struct Extent {
 };
 
 /// A shared mapping of an extent. It does not keep the descriptor open.
-class Mapping {
+class FileMapping {
  public:
-  Mapping(const Extent& extent, int protection);
-  Mapping(const Mapping&) = delete;
-  Mapping& operator=(const Mapping&) = delete;
-  ~Mapping();
+  FileMapping(const Extent& extent, int protection);
+  FileMapping(const FileMapping&) = delete;
+  FileMapping& operator=(const FileMapping&) = delete;
+  ~FileMapping();
 
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] std::uint64_t size() const { return size_; }
@@ -37,14 +37,14 @@ class Mapping {
   std::uint64_t size_;
 };
 
-/// The file only grows, so no mapping of it can fault, and offsets are never reused, so a stale
-/// handle reads zeros and not a later allocation.
+/// Allocates extents from one file. The file only grows, so no mapping of it can fault. Offsets are
+/// never reused, so a stale handle reads zeros and not a later allocation.
 class Arena {
  public:
   explicit Arena(std::string name) : name_(std::move(name)) {}
 
   Extent carve(std::uint64_t size);
-  /// The extent that another process's Block::handle() names. `handle` is untrusted.
+  /// Opens the extent that another process's ArenaBlock::handle() names. `handle` is untrusted.
   [[nodiscard]] Extent open(base::ByteView handle, bool writable = false) const;
 
  private:
@@ -55,19 +55,19 @@ class Arena {
 };
 
 /// Owns the pages of an extent of this process's arena.
-class Block {
+class ArenaBlock {
  public:
-  Block(Arena& arena, std::uint64_t size) : claim_(size), extent_(arena.carve(size)) {}
-  Block(const Block&) = delete;
-  Block& operator=(const Block&) = delete;
-  ~Block();
+  ArenaBlock(Arena& arena, std::uint64_t size) : reservation_(size), extent_(arena.carve(size)) {}
+  ArenaBlock(const ArenaBlock&) = delete;
+  ArenaBlock& operator=(const ArenaBlock&) = delete;
+  ~ArenaBlock();
 
   [[nodiscard]] const Extent& extent() const { return extent_; }
   [[nodiscard]] base::Bytes handle() const;
 
  private:
-  base::Origin origin_;
-  Claim claim_;
+  base::ForkDetector fork_detector_;
+  MemoryReservation reservation_;
   Extent extent_;
 };
 

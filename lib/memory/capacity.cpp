@@ -18,9 +18,9 @@ constexpr std::uint64_t address_space = std::uint64_t{1} << 56U;
 // Asking the kernel costs more than a small allocation, so it is asked once in this many bytes.
 constexpr std::uint64_t check_interval = 16 * mebibyte;
 
-std::atomic<std::uint64_t> claimed = 0;
+std::atomic<std::uint64_t> reserved = 0;
 
-/// In bytes, from a file of lines such as "SwapFree: 12 kB".
+/// Returns a field in bytes, from a file of lines such as "SwapFree: 12 kB".
 std::optional<std::uint64_t> read_field(const char* path, std::string_view name) {
   std::ifstream file(path);
   file.imbue(std::locale::classic());
@@ -67,19 +67,20 @@ std::uint64_t control_group_limit() {
   return limit;
 }
 
-/// How much may be claimed in all. What has been touched is no longer counted as available.
+/// Returns how much may be reserved in all. Reserved pages that were touched are added back,
+/// because the kernel no longer counts them as available.
 std::uint64_t capacity() {
   const std::uint64_t available =
       read_field("/proc/meminfo", "MemAvailable:").value_or(address_space);
   const std::uint64_t swap = read_field("/proc/meminfo", "SwapFree:").value_or(0);
-  const std::uint64_t touched = read_field("/proc/self/status", "RssShmem:").value_or(claimed);
+  const std::uint64_t touched = read_field("/proc/self/status", "RssShmem:").value_or(reserved);
   return std::min(available + touched, control_group_limit()) + swap;
 }
 
 }  // namespace
 
-Claim::Claim(std::uint64_t size) : size_(size) {
-  const std::uint64_t before = claimed.load();
+MemoryReservation::MemoryReservation(std::uint64_t size) : size_(size) {
+  const std::uint64_t before = reserved.load();
   if (size >= check_interval || before % check_interval + size >= check_interval) {
     const std::uint64_t all = capacity();
     const std::uint64_t left = all - std::min(all, before);
@@ -88,9 +89,9 @@ Claim::Claim(std::uint64_t size) : size_(size) {
                  " bytes, as this machine or container has ", left / mebibyte, " MiB left");
     }
   }
-  claimed += size;
+  reserved += size;
 }
 
-Claim::~Claim() { claimed -= size_; }
+MemoryReservation::~MemoryReservation() { reserved -= size_; }
 
 }  // namespace yonder::memory

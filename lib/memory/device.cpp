@@ -21,7 +21,7 @@ struct Runtimes {
   std::atomic<std::uint64_t> libraries_seen = 0;
 };
 
-PerProcess<Runtimes> instance;
+PerProcess<Runtimes> process_runtimes;
 
 /// How many shared libraries the process has loaded so far.
 std::uint64_t libraries_loaded() {
@@ -55,7 +55,7 @@ Device& device(Memory memory) {
   if (memory == Memory::sim()) {
     return sim::device();
   }
-  for (Runtime& runtime : instance.get().all) {
+  for (Runtime& runtime : process_runtimes.get().all) {
     if (runtime.kind() == memory.kind) {
       return runtime.device(memory.device);
     }
@@ -67,7 +67,7 @@ Allocator& allocator(Memory memory) { return memory == Memory::host() ? host() :
 
 std::vector<Memory> gpus() {
   std::vector<Memory> present;
-  for (Runtime& runtime : instance.get().all) {
+  for (Runtime& runtime : process_runtimes.get().all) {
     const int count = runtime.count_devices();
     for (int ordinal = 0; ordinal < count; ++ordinal) {
       present.push_back({runtime.kind(), ordinal});
@@ -80,7 +80,7 @@ Device* locate(const void* data, std::uint64_t size) {
   if (Device* simulated = sim::locate(data, size)) {
     return simulated;
   }
-  Runtimes& runtimes = instance.get();
+  Runtimes& runtimes = process_runtimes.get();
   notice_new_libraries(runtimes);
   for (Runtime& runtime : runtimes.all) {
     if (Device* holder = runtime.locate(data, size)) {

@@ -19,7 +19,7 @@ namespace yonder::memory {
 /// Lets another process of this user on this host reach a range.
 struct Share {
   base::Bytes handle;  ///< Names the whole allocation, and never a later one at the same address.
-  std::uint64_t offset = 0;  ///< Of the range within that allocation.
+  std::uint64_t offset = 0;  ///< The offset of the range within that allocation.
 };
 
 /// Another process's memory, for the application's own loads and stores.
@@ -28,11 +28,11 @@ class View {
   virtual ~View() = default;
 
   [[nodiscard]] virtual std::byte* data() const = 0;
-  /// Parts it from that process's memory, where that is possible. It stays safe to touch.
+  /// Detaches the view from that process's memory, where that is possible. It stays safe to touch.
   virtual void sever() noexcept {}
 };
 
-/// A View that cannot be severed.
+/// Wraps a mapping as a View whose sever() does nothing.
 inline std::shared_ptr<View> view_of(std::shared_ptr<const std::byte> mapping) {
   struct Fixed final : View {
     [[nodiscard]] std::byte* data() const override {
@@ -51,15 +51,15 @@ class Allocator {
   virtual ~Allocator() = default;
 
   [[nodiscard]] virtual Memory memory() const = 0;
-  /// `size` is above 0. The memory is freed with the last owner.
+  /// `size` is above 0. The memory is freed when the last pointer to it is gone.
   virtual std::shared_ptr<std::byte> allocate(std::uint64_t size) = 0;
-  /// Throws, with the reason, for memory that cannot be shared. For the host, that is all memory
-  /// which allocate() did not give.
+  /// Makes a Share, or throws with the reason. Host memory can be shared only if it came from
+  /// allocate().
   virtual Share share(const std::byte* data, std::uint64_t size) = 0;
   /// Maps `size` bytes that another process shared, for reading. Both arguments are untrusted.
   /// An allocation is mapped once, however many of its ranges are held.
   virtual std::shared_ptr<const std::byte> map(const Share& share, std::uint64_t size) = 0;
-  /// The same for the application. Real GPUs make every mapping writable.
+  /// Like map(), but for the application's own use. Real GPUs make every mapping writable.
   virtual std::shared_ptr<View> view(const Share& share, std::uint64_t size, bool writable) = 0;
 };
 
@@ -82,9 +82,9 @@ class Stream {
   /// Runs the copies, `total` bytes in all, as one kernel or else one by one. The list and any host
   /// memory that it names are pinned, and the list stays unchanged until the copies have finished.
   virtual void copy_all(std::span<const Copy> copies, std::uint64_t total) = 0;
-  /// Names the work that was issued so far.
+  /// Returns a ticket for all the work that was issued so far.
   virtual Ticket mark() = 0;
-  /// Whether that work has finished and is visible to every stream. Never blocks.
+  /// Returns whether the ticket's work has finished and is visible to every stream. Never blocks.
   virtual bool reached(Ticket ticket) = 0;
   /// Returns once nothing issued here touches memory any more, even after a failure.
   virtual void drain() noexcept = 0;
@@ -96,48 +96,51 @@ struct DmaBuf {
   std::uint64_t offset = 0;
 };
 
-/// A point in one of the application's streams.
-class Milestone {
+/// An event that was recorded in one of the application's streams.
+class StreamEvent {
  public:
-  virtual ~Milestone() = default;
+  virtual ~StreamEvent() = default;
 
   /// Never blocks. Throws if the stream's work has failed.
   virtual bool reached() = 0;
 };
 
-/// Holds back one of the application's streams until it is destroyed, or expires.
-class Hold {
+struct StreamWaitOptions {
+  base::Time expiry;
+  /// The application promises to load no kernel during the wait.
+  bool kernels_are_loaded = false;
+  unsigned own_streams = 0;  ///< How many Streams Yonder may open during the wait.
+};
+
+/// Blocks one of the application's streams until this object is destroyed or expires.
+class StreamWait {
  public:
-  struct Terms {
-    base::Time expiry;
-    bool kernels_are_loaded = false;  ///< The application's, so that it will load none meanwhile.
-    unsigned own_streams = 0;         ///< How many Streams may be opened meanwhile.
-  };
+  virtual ~StreamWait() = default;
 
-  virtual ~Hold() = default;
-
-  /// Keeps it from expiring. Returns false if it has already.
+  /// Keeps the wait from expiring. Returns false if it has expired already.
   virtual bool secure() noexcept = 0;
 };
 
 class Device : public Allocator {
  public:
   /// `stream` is the vendor's handle.
-  virtual std::unique_ptr<Milestone> mark_stream(void* stream) = 0;
-  /// Null if holding it might stall this device's copies.
-  virtual std::unique_ptr<Hold> hold_stream(void* stream, const Hold::Terms& terms) = 0;
+  virtual std::unique_ptr<StreamEvent> record_event(void* stream) = 0;
+  /// Returns null if blocking the stream might stall Yonder's own copies on this device.
+  virtual std::unique_ptr<StreamWait> make_stream_wait(void* stream,
+                                                       const StreamWaitOptions& options) = 0;
 
   virtual std::unique_ptr<Stream> open_stream() = 0;
   /// Page-locks page-aligned host memory for every device of this kind, until the result is gone.
   /// On a real GPU, unpinning waits for the application's running kernels, as freeing does.
   virtual std::shared_ptr<void> pin(std::byte* data, std::uint64_t size) = 0;
-  /// Why Stream::copy_all cannot use a kernel here. Empty if it can. The first call of either
-  /// loads the kernel, which on CUDA waits for the application's running kernels.
-  virtual const std::string& kernel_obstacle() = 0;
+  /// Returns why Stream::copy_all cannot use a kernel here, or "" if it can. The first call of this
+  /// or of copy_all loads the kernel, which on CUDA waits for the application's running kernels.
+  virtual const std::string& no_kernel_reason() = 0;
 
-  /// Readies a range for a NIC: blocking copies to it become synchronous, where it allows that.
+  /// Prepares a range for a NIC, by making blocking copies to it synchronous where the memory
+  /// allows.
   virtual void prepare_for_rdma(const std::byte* data, std::uint64_t size) = 0;
-  /// Has no descriptor where the device or the allocation cannot export one.
+  /// The result has no file descriptor if the device or the allocation cannot export one.
   virtual DmaBuf export_dmabuf(const std::byte* data, std::uint64_t size) = 0;
   /// Whether kernels may miss what a NIC wrote until flush_rdma_writes() is called.
   virtual bool needs_rdma_flush() = 0;
@@ -146,13 +149,13 @@ class Device : public Allocator {
   virtual void finish_default_stream() = 0;
 };
 
-/// Host memory that can be shared.
+/// Returns the allocator of host memory that can be shared.
 Allocator& host();
 
 /// Loads the runtime if need be. Throws ErrorCode::no_device, with the reason, if there is none.
 Device& device(Memory memory);
 
-/// host() or device().
+/// Returns host() for host memory, and otherwise device(memory).
 Allocator& allocator(Memory memory);
 
 /// The real GPUs that are present, CUDA before HIP. Loads the runtimes.

@@ -5,9 +5,9 @@
 #include "base/error.hpp"
 #include "memory/arena.hpp"
 #include "memory/device.hpp"
-#include "memory/leases.hpp"
 #include "memory/process.hpp"
 #include "memory/range.hpp"
+#include "memory/ref_counted_map.hpp"
 
 namespace yonder::memory {
 namespace {
@@ -16,8 +16,8 @@ struct Allocation {
   Allocation(Arena& arena, std::uint64_t size)
       : block(arena, size), mapping(block.extent(), PROT_READ | PROT_WRITE) {}
 
-  Block block;
-  Mapping mapping;
+  ArenaBlock block;
+  FileMapping mapping;
 };
 
 class HostView final : public View {
@@ -39,7 +39,7 @@ class HostView final : public View {
  private:
   std::uint64_t lead_;
   int protection_;
-  Mapping mapping_;
+  FileMapping mapping_;
 };
 
 class Host final : public Allocator {
@@ -71,7 +71,7 @@ class Host final : public Allocator {
 
   std::shared_ptr<const std::byte> map(const Share& share, std::uint64_t size) override {
     const auto mapping = mappings_.acquire(key_of(share.handle), [&] {
-      return std::make_shared<Mapping>(arena_.open(share.handle), PROT_READ);
+      return std::make_shared<FileMapping>(arena_.open(share.handle), PROT_READ);
     });
     require_inside_share(share.offset, size, mapping->size());
     return {mapping, mapping->data() + share.offset};
@@ -86,24 +86,24 @@ class Host final : public Allocator {
 
  private:
   void release(const std::byte* data) {
-    if (!origin_.inherited()) {
+    if (!fork_detector_.inherited()) {
       std::unique_lock lock(mutex_);
       const auto entry = allocations_.extract(address_of(data));
       lock.unlock();  // Giving the pages back is slow.
     }
   }
 
-  base::Origin origin_;
+  base::ForkDetector fork_detector_;
   Arena arena_{"yonder-host"};
   std::mutex mutex_;
   ByAddress<std::unique_ptr<Allocation>> allocations_;
-  Leases<std::string, Mapping> mappings_;
+  RefCountedMap<std::string, FileMapping> mappings_;
 };
 
-PerProcess<Host> instance;
+PerProcess<Host> host_allocator;
 
 }  // namespace
 
-Allocator& host() { return instance.get(); }
+Allocator& host() { return host_allocator.get(); }
 
 }  // namespace yonder::memory

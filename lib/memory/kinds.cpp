@@ -10,7 +10,7 @@
 namespace yonder {
 namespace {
 
-/// In the order of Memory::Kind.
+/// These are in the order of Memory::Kind.
 constexpr auto kind_names = std::to_array<std::string_view>({"host", "cuda", "hip", "sim"});
 
 bool is_numbered(Memory::Kind kind) {

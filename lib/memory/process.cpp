@@ -5,17 +5,17 @@
 namespace yonder::memory {
 namespace {
 
-struct Token {
+struct Nonce {
   std::uint64_t value = [] {
     std::random_device source;
     return std::uniform_int_distribution<std::uint64_t>()(source);
   }();
 };
 
-PerProcess<Token> token;
+PerProcess<Nonce> nonce;
 
 }  // namespace
 
-std::uint64_t process_token() { return token.get().value; }
+std::uint64_t process_nonce() { return nonce.get().value; }
 
 }  // namespace yonder::memory

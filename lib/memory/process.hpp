@@ -13,15 +13,15 @@ namespace yonder::memory {
 template <typename T>
 class PerProcess {
  public:
-  /// nullptr until get() has been called in this process.
+  /// Returns null until get() has been called in this process.
   T* find() const {
     Instance* instance = instance_.load(std::memory_order_acquire);
-    return instance != nullptr && !instance->origin.inherited() ? &instance->value : nullptr;
+    return instance != nullptr && !instance->fork_detector.inherited() ? &instance->value : nullptr;
   }
 
   T& get() {
     Instance* seen = instance_.load(std::memory_order_acquire);
-    if (seen == nullptr || seen->origin.inherited()) {
+    if (seen == nullptr || seen->fork_detector.inherited()) {
       auto fresh = std::make_unique<Instance>();
       fresh->inherited = seen;
       if (instance_.compare_exchange_strong(seen, fresh.get())) {
@@ -33,8 +33,8 @@ class PerProcess {
 
  private:
   struct Instance {
-    base::Origin origin;
-    Instance* inherited = nullptr;  // Stays reachable for leak checkers.
+    base::ForkDetector fork_detector;
+    Instance* inherited = nullptr;  // The parent's instance stays reachable, for leak checkers.
     T value;
   };
 
@@ -42,6 +42,6 @@ class PerProcess {
 };
 
 /// A random number that tells this process from others, even those that had or have its pid.
-std::uint64_t process_token();
+std::uint64_t process_nonce();
 
 }  // namespace yonder::memory

@@ -15,12 +15,12 @@ namespace {
 using namespace std::chrono_literals;
 
 /// A dialer's offer, once its proof has been checked.
-struct Application {
-  Negotiation talk;
+struct ConnectRequest {
+  Handshake handshake;
   std::shared_ptr<Session> session;
   std::string restriction;
   std::vector<fabric::Offer> offers;
-  std::optional<Profile> profile;  ///< On the first lane.
+  std::optional<PeerInfo> peer_info;  ///< Only the first lane's request has this.
 };
 
 std::string describe(const std::vector<fabric::Offer>& offers, const std::string& restriction) {
@@ -34,18 +34,18 @@ std::string describe(const std::vector<fabric::Offer>& offers, const std::string
 }
 
 /// Opens the best provider that both sides have.
-std::shared_ptr<fabric::Domain> choose_domain(Worker& worker, Application& application) {
-  Node& node = application.talk.node;
-  const bool same_host = !application.profile || application.profile->host == host_identity();
+std::shared_ptr<fabric::Domain> choose_domain(Worker& worker, ConnectRequest& request) {
+  Node& node = request.handshake.node;
+  const bool same_host = !request.peer_info || request.peer_info->host == host_identity();
   std::vector<fabric::Offer> ours;
   std::vector<std::string> problems;
   for (const fabric::Provider& provider :
-       node.candidates(application.talk.own_end, worker.index())) {
+       node.candidates(request.handshake.own_end, worker.index())) {
     ours.push_back(provider.offer);
     const auto theirs =
-        std::find_if(application.offers.begin(), application.offers.end(),
+        std::find_if(request.offers.begin(), request.offers.end(),
                      [&](const fabric::Offer& offer) { return offer.name == provider.offer.name; });
-    if (theirs == application.offers.end()) {
+    if (theirs == request.offers.end()) {
       continue;
     }
     if (std::string conflict = provider.offer.conflict_with(*theirs, same_host);
@@ -59,87 +59,87 @@ std::shared_ptr<fabric::Domain> choose_domain(Worker& worker, Application& appli
       return domain;
     } catch (const Error& failure) {
       problems.push_back(base::concat(provider.offer.name, " did not open: ", failure.what()));
-      if (application.profile) {
-        application.session->terms.detour = base::reason(problems.back());
+      if (request.peer_info) {
+        request.session->parameters.provider_fallback_reason = base::reason(problems.back());
       }
     }
   }
   base::fail(ErrorCode::no_provider, "no provider in common: the connecting side has ",
-             describe(application.offers, application.restriction), " and the listening side has ",
+             describe(request.offers, request.restriction), " and the listening side has ",
              describe(ours, node.providers().restriction()), "; ",
              problems.empty() ? "set FI_PROVIDER alike on both" : base::join(problems, "; "));
 }
 
-/// Runs on the lane's own worker.
-void admit(Worker& worker, Application& application) {
-  Negotiation& talk = application.talk;
-  Terms& terms = application.session->terms;
+/// Answers the request and starts its link. It runs on the worker of the requested lane.
+void admit(Worker& worker, ConnectRequest& request) {
+  Handshake& handshake = request.handshake;
+  SessionParameters& parameters = request.session->parameters;
   std::unique_ptr<Link> link;
   try {
     require_spare_descriptors();
-    const auto domain = choose_domain(worker, application);
-    link = std::make_unique<Link>(worker, application.session, std::move(talk.channel), domain);
+    const auto domain = choose_domain(worker, request);
+    link = std::make_unique<Link>(worker, request.session, std::move(handshake.channel), domain);
     base::Bytes body;
     base::Writer out(body);
-    out.text(domain->provider().offer.name).blob(link->endpoint().invitation());
-    if (application.profile) {
-      terms.provider = domain->provider().offer.name;
-      talk.prepare_local(terms);
-      talk.agree(terms, *application.profile);
-      out.put(terms.secret);
-      put_reason(out, terms.detour);
-      Profile::of(talk.node, terms).put(out);
+    out.text(domain->provider().offer.name).blob(link->endpoint().connect_info());
+    if (request.peer_info) {
+      parameters.provider = domain->provider().offer.name;
+      handshake.prepare_local(parameters);
+      handshake.agree(parameters, *request.peer_info);
+      out.put(parameters.secret);
+      put_reason(out, parameters.provider_fallback_reason);
+      PeerInfo::of(handshake.node, parameters).put(out);
     }
-    talk.send_proven(link->channel(), Message::welcome, body);
+    handshake.send_proven(link->channel(), Message::welcome, body);
     Link::start(std::move(link));
   } catch (...) {
     const Error why = base::current_error();
-    (link ? link->channel() : talk.channel).close(why);
-    if (application.profile) {
-      application.session->close(why);
+    (link ? link->channel() : handshake.channel).close(why);
+    if (request.peer_info) {
+      request.session->close(why);
     } else {
-      application.session->on_lane_failed(worker.index(), why);
+      request.session->on_lane_failed(worker.index(), why);
     }
   }
 }
 
-class Greeter;
-using Waiting = std::list<Greeter*>;
+class Acceptor;
+using Waiting = std::list<Acceptor*>;
 
 /// The listening side of the handshake, up to the dialer's proof. Until then a connection holds
 /// nothing but this object.
-class Greeter final : public Task {
+class Acceptor final : public Task {
  public:
-  Greeter(Worker& worker, Node& node, base::Fd socket, std::shared_ptr<Waiting> waiting)
+  Acceptor(Worker& worker, Node& node, base::Fd socket, std::shared_ptr<Waiting> waiting)
       : worker_(worker),
-        talk_(node, Role::acceptor, std::move(socket)),
+        handshake_(node, Role::acceptor, std::move(socket)),
         deadline_(base::after(node.settings().timeout)),
         waiting_(std::move(waiting)),
         place_(waiting_->insert(waiting_->end(), this)) {}
-  Greeter(const Greeter&) = delete;
-  Greeter& operator=(const Greeter&) = delete;
-  ~Greeter() override { stop_waiting(); }
+  Acceptor(const Acceptor&) = delete;
+  Acceptor& operator=(const Acceptor&) = delete;
+  ~Acceptor() override { stop_waiting(); }
 
-  [[nodiscard]] const base::Fd& socket() const { return talk_.channel.socket(); }
+  [[nodiscard]] const base::Fd& socket() const { return handshake_.channel.socket(); }
 
   bool on_readable() override {
-    talk_.channel.fill();
-    while (const auto message = talk_.channel.next()) {
+    handshake_.channel.fill();
+    while (const auto message = handshake_.channel.next()) {
       expect(greeted_ ? Message::offer : Message::hello, *message);
       base::Reader in(message->body);
       if (greeted_) {
         take_offer(in);
         break;
       }
-      talk_.take_greeting(in);
-      talk_.greet();
+      handshake_.take_greeting(in);
+      handshake_.greet();
       greeted_ = true;
     }
     return true;
   }
 
   Activity advance() override {
-    worker_.watch(*this, true, !talk_.channel.flush());
+    worker_.watch(*this, true, !handshake_.channel.flush());
     return {};
   }
 
@@ -151,11 +151,11 @@ class Greeter final : public Task {
   }
 
   void close(const Error& why) noexcept override {
-    talk_.node.log(LogLevel::warn, "turned away ", base::Address::remote_end(socket().get()).text(),
-                   ": ", why.what());
+    handshake_.node.log(LogLevel::warn, "turned away ",
+                        base::Address::remote_end(socket().get()).text(), ": ", why.what());
     stop_waiting();
     worker_.retire(*this);
-    talk_.channel.close(why);
+    handshake_.channel.close(why);
   }
 
  private:
@@ -167,41 +167,43 @@ class Greeter final : public Task {
   }
 
   void take_offer(base::Reader& in) {
-    talk_.check_proof(in);
-    Node& node = talk_.node;
+    handshake_.check_proof(in);
+    Node& node = handshake_.node;
     const unsigned lane = in.get<std::uint8_t>();
     const auto secret = in.get<base::Secret>();
     std::string restriction(in.text());
     std::vector<fabric::Offer> offers(in.count(4 * sizeof(std::uint32_t)));
     std::generate(offers.begin(), offers.end(), [&] { return get_offer(in); });
 
-    std::optional<Profile> profile;
+    std::optional<PeerInfo> peer_info;
     std::shared_ptr<Session> session;
     if (lane == 0) {
-      profile = Profile::get(in);
-      session = node.add_session(talk_.other_end, false);
+      peer_info = PeerInfo::get(in);
+      session = node.add_session(handshake_.other_end, false);
     } else {
       session = node.find_session(secret);
-      in.require(session && session->ready_lanes() > 0 && lane < session->terms.lanes,
+      in.require(session && session->ready_lanes() > 0 && lane < session->parameters.lanes,
                  "it joins an unknown lane");
     }
     Worker& target = node.worker(lane);
     stop_waiting();
     worker_.retire(*this);
-    auto application = std::make_shared<Application>(Application{
-        std::move(talk_), std::move(session), std::move(restriction), std::move(offers), profile});
-    target.post([&target, application] { admit(target, *application); });
+    auto request = std::make_shared<ConnectRequest>(
+        ConnectRequest{std::move(handshake_), std::move(session), std::move(restriction),
+                       std::move(offers), peer_info});
+    target.post([&target, request] { admit(target, *request); });
   }
 
   Worker& worker_;
-  Negotiation talk_;
+  Handshake handshake_;
   const base::Time deadline_;
   std::shared_ptr<Waiting> waiting_;
   Waiting::iterator place_;
   bool greeted_ = false;
 };
 
-/// Strangers must not use up the descriptors that peers and the application need.
+/// Limits the handshakes in progress, so that unauthenticated connections cannot use up the file
+/// descriptors that peers and the application need.
 std::size_t most_pending_handshakes() {
   rlimit files{RLIM_INFINITY, RLIM_INFINITY};
   getrlimit(RLIMIT_NOFILE, &files);
@@ -217,11 +219,12 @@ class Listener final : public Task {
 
   bool on_readable() override {
     try {
-      // A bounded burst, so that those who came first get to speak before they are crowded out.
-      for (int burst = 0; burst < 32 && greet_next(); ++burst) {
+      // The burst is bounded, so that earlier connections are read before later ones evict them.
+      for (int burst = 0; burst < 32 && accept_next(); ++burst) {
       }
     } catch (...) {
-      // The socket stays readable while descriptors are short, so it rests until the next tick.
+      // The socket stays readable while file descriptors are short, so it is not watched until the
+      // next tick.
       const Error shortage = base::current_error();
       node_.log(LogLevel::error, shortage.what());
       if (!waiting_->empty()) {
@@ -242,12 +245,13 @@ class Listener final : public Task {
 
   void close(const Error& /*why*/) noexcept override {
     worker_.retire(*this);
-    shutdown(socket_.get(), SHUT_RDWR);  // Frees the port though a forked child holds it.
+    // This frees the port even if a forked child holds the socket.
+    shutdown(socket_.get(), SHUT_RDWR);
     socket_.reset();
   }
 
  private:
-  bool greet_next() {
+  bool accept_next() {
     base::Fd connection = base::accept_from(socket_);
     if (!connection) {
       return false;
@@ -256,9 +260,9 @@ class Listener final : public Task {
       waiting_->front()->close(base::error(ErrorCode::limit_exceeded, "more than ", most_waiting_,
                                            " handshakes are pending"));
     }
-    auto greeter = std::make_unique<Greeter>(worker_, node_, std::move(connection), waiting_);
-    const base::Fd& watched = greeter->socket();
-    worker_.adopt(std::move(greeter), watched);
+    auto acceptor = std::make_unique<Acceptor>(worker_, node_, std::move(connection), waiting_);
+    const base::Fd& watched = acceptor->socket();
+    worker_.adopt(std::move(acceptor), watched);
     return true;
   }
 

@@ -7,13 +7,13 @@
 namespace yonder::peer {
 
 Atomic Atomic::get(base::Reader& in) {
-  const Atomic atomic{in.get<Kind>(), in.get<std::uint64_t>(), in.get<std::uint64_t>(),
+  const Atomic atomic{in.get<Opcode>(), in.get<std::uint64_t>(), in.get<std::uint64_t>(),
                       in.get<std::uint64_t>()};
-  in.require(atomic.kind <= Kind::compare_exchange, "it names an unknown atomic operation");
+  in.require(atomic.opcode <= Opcode::compare_exchange, "it names an unknown atomic operation");
   return atomic;
 }
 
-void Atomic::put(base::Writer& out) const { out.put(kind).put(offset).put(value).put(expected); }
+void Atomic::put(base::Writer& out) const { out.put(opcode).put(offset).put(value).put(expected); }
 
 std::uint64_t Atomic::apply(const Descriptor& region, std::byte* data) const {
   if (region.memory != Memory::host()) {
@@ -31,8 +31,8 @@ std::uint64_t Atomic::apply(const Descriptor& region, std::byte* data) const {
                base::quote(region.name), " is not aligned to 8 bytes");
   }
   const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(data + offset));
-  if (kind != Kind::compare_exchange) {
-    return kind == Kind::add ? word.fetch_add(value) : word.exchange(value);
+  if (opcode != Opcode::compare_exchange) {
+    return opcode == Opcode::add ? word.fetch_add(value) : word.exchange(value);
   }
   std::uint64_t found = expected;
   word.compare_exchange_strong(found, value);

@@ -11,9 +11,9 @@ namespace yonder::peer {
 /// An operation on one word of a region. The owner's processor always does it: a NIC's atomics are
 /// not atomic with the processor's, nor with another NIC's.
 struct Atomic {
-  enum class Kind : std::uint8_t { add = 0, exchange = 1, compare_exchange = 2 };
+  enum class Opcode : std::uint8_t { add = 0, exchange = 1, compare_exchange = 2 };
 
-  Kind kind = Kind::add;
+  Opcode opcode = Opcode::add;
   std::uint64_t offset = 0;
   std::uint64_t value = 0;
   std::uint64_t expected = 0;

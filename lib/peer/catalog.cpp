@@ -9,7 +9,7 @@
 
 namespace yonder::peer {
 
-bool Exposure::add_holder(const Holder& holder) {
+bool ExposedRegion::add_holder(const Holder& holder) {
   const std::lock_guard lock(mutex_);
   if (!closing_) {
     holders_.insert(holder);
@@ -17,7 +17,7 @@ bool Exposure::add_holder(const Holder& holder) {
   return !closing_;
 }
 
-void Exposure::remove_holder(const Holder& holder) {
+void ExposedRegion::remove_holder(const Holder& holder) {
   const std::lock_guard lock(mutex_);
   holders_.erase(holder);
   if (closing_ && holders_.empty()) {
@@ -25,7 +25,7 @@ void Exposure::remove_holder(const Holder& holder) {
   }
 }
 
-std::uint64_t Exposure::apply(const Atomic& atomic) const {
+std::uint64_t ExposedRegion::apply(const Atomic& atomic) const {
   const std::lock_guard lock(mutex_);
   if (closing_) {
     refuse_closed(descriptor);
@@ -34,7 +34,7 @@ std::uint64_t Exposure::apply(const Atomic& atomic) const {
 }
 
 template <typename Act>
-void Exposure::for_each_holder(std::unique_lock<std::mutex>& lock, Act act) {
+void ExposedRegion::for_each_holder(std::unique_lock<std::mutex>& lock, Act act) {
   std::vector<std::pair<std::shared_ptr<Session>, Holder>> holders;
   for (const Holder& holder : holders_) {
     holders.emplace_back(holder.session->shared_from_this(), holder);
@@ -47,30 +47,30 @@ void Exposure::for_each_holder(std::unique_lock<std::mutex>& lock, Act act) {
   lock.lock();
 }
 
-void Exposure::begin_close(Duration patience) {
+void ExposedRegion::begin_close(Duration timeout) {
   std::unique_lock lock(mutex_);
   if (std::exchange(closing_, true)) {
     return;
   }
   closing_since_ = base::Clock::now();
-  patience_ = patience;
-  for_each_holder(lock, [](Link& link, std::uint64_t handle) { link.grants().revoke(handle); });
+  timeout_ = timeout;
+  for_each_holder(lock, [](Link& link, std::uint64_t handle) { link.exports().revoke(handle); });
 }
 
-void Exposure::finish_close() {
+void ExposedRegion::finish_close() {
   std::unique_lock lock(mutex_);
-  if (!released_.wait_until(lock, base::after(closing_since_, patience_),
+  if (!released_.wait_until(lock, base::after(closing_since_, timeout_),
                             [&] { return holders_.empty(); })) {
     for_each_holder(lock, [&](Link& link, std::uint64_t handle) {
-      if (link.grants().holds(handle)) {
+      if (link.exports().holds(handle)) {
         link.close(base::error(ErrorCode::disconnected, "the reader did not let go of the region ",
-                               base::quote(descriptor.name), " within ",
-                               base::in_seconds(patience_), " of its closing"));
+                               base::quote(descriptor.name), " within ", base::in_seconds(timeout_),
+                               " of its closing"));
       }
     });
   }
   lock.unlock();
-  registrations.clear();
+  mr_cache.clear();
   storage_.reset();
 }
 
@@ -94,12 +94,12 @@ void Catalog::add(std::span<const Entry> exposures) {
   }
 }
 
-void Catalog::remove(const Exposure& exposure) {
+void Catalog::remove(const ExposedRegion& exposure) {
   const std::lock_guard lock(mutex_);
   erase(exposure);
 }
 
-void Catalog::erase(const Exposure& exposure) {
+void Catalog::erase(const ExposedRegion& exposure) {
   if (by_id_.erase(exposure.descriptor.id) > 0) {
     by_name_.erase(exposure.descriptor.name);
     sorted_.clear();

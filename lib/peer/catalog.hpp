@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/clock.hpp"
-#include "fabric/registrations.hpp"
+#include "fabric/mr_cache.hpp"
 #include "peer/atomic.hpp"
 #include "yonder/descriptor.hpp"
 
@@ -19,11 +19,12 @@ namespace yonder::peer {
 class Session;
 
 /// A region on the owner's side.
-class Exposure {
+class ExposedRegion {
  public:
-  /// One opening of the region, on one lane of a peer.
+  /// Identifies one handle under which a peer has the region open, on one lane.
   struct Holder {
-    Session* session = nullptr;  ///< Kept alive by the link, which lets go before it ends.
+    /// The link keeps the session alive, and removes its holders before it closes.
+    Session* session = nullptr;
     unsigned lane = 0;
     std::uint64_t handle = 0;
 
@@ -31,33 +32,33 @@ class Exposure {
   };
 
   /// `storage`, if any, keeps a Buffer's memory alive.
-  Exposure(Descriptor description, const fabric::Range& range, std::shared_ptr<void> storage)
+  ExposedRegion(Descriptor description, const fabric::Range& range, std::shared_ptr<void> storage)
       : descriptor(std::move(description)),
-        registrations(range, fabric::Use::remote(descriptor.access)),
+        mr_cache(range, fabric::MrAccess::remote(descriptor.access)),
         storage_(std::move(storage)) {}
 
-  [[nodiscard]] const fabric::Range& range() const { return registrations.range(); }
-  /// Whether it is worth asking the memory's allocator to share it.
+  [[nodiscard]] const fabric::Range& range() const { return mr_cache.range(); }
+  /// Returns whether the memory might be mappable by a local peer: GPU memory, or a Buffer.
   [[nodiscard]] bool may_be_shared() const { return range().device != nullptr || storage_; }
 
-  /// Returns false once closing has begun.
+  /// Returns false, and adds nothing, once the region has begun to close.
   bool add_holder(const Holder& holder);
   void remove_holder(const Holder& holder);
 
   /// Returns the old value.
   std::uint64_t apply(const Atomic& atomic) const;
 
-  /// Asks all holders to let go within `patience`. Only the first call does anything.
-  void begin_close(Duration patience);
-  /// After begin_close(): waits for the holders, and cuts off those that are late.
+  /// Asks all holders to release the region within `timeout`. Only the first call does anything.
+  void begin_close(Duration timeout);
+  /// Waits for the holders after begin_close(), and disconnects those that miss the timeout.
   void finish_close();
 
-  /// Does not change once the region is in a Catalog.
+  /// The descriptor does not change once the region is in a Catalog.
   Descriptor descriptor;
-  fabric::Registrations registrations;
+  fabric::MrCache mr_cache;
 
  private:
-  /// Runs `act(link, handle)` for each holder. `lock` is open meanwhile.
+  /// Runs `act(link, handle)` for each holder, with `lock` released.
   template <typename Act>
   void for_each_holder(std::unique_lock<std::mutex>& lock, Act act);
 
@@ -67,31 +68,31 @@ class Exposure {
   std::set<Holder> holders_;
   bool closing_ = false;
   base::Time closing_since_;
-  Duration patience_{};
+  Duration timeout_{};
 };
 
 /// The regions that a context exposes. Thread-safe.
 class Catalog {
  public:
-  using Entry = std::shared_ptr<Exposure>;
+  using Entry = std::shared_ptr<ExposedRegion>;
 
-  /// Adds all, or throws and adds none.
+  /// Adds all of the regions, or throws and adds none.
   void add(std::span<const Entry> exposures);
-  void remove(const Exposure& exposure);
+  void remove(const ExposedRegion& exposure);
 
-  /// Null if there is none.
+  /// These return null if there is no such region.
   [[nodiscard]] Entry find(std::string_view name) const;
   [[nodiscard]] Entry find(std::uint64_t id) const;
-  /// The first `count` named regions that sort after `name`.
+  /// Returns the first `count` named regions that sort after `name`.
   [[nodiscard]] std::vector<Entry> after(std::string_view name, std::size_t count) const;
 
  private:
-  void erase(const Exposure& exposure);
+  void erase(const ExposedRegion& exposure);
 
   mutable std::mutex mutex_;
   std::unordered_map<std::uint64_t, Entry> by_id_;
   std::unordered_map<std::string_view, const Entry*> by_name_;
-  /// Made when a peer lists the regions, and dropped when they change.
+  /// The regions in name order. This is built when a peer lists them, and cleared when they change.
   mutable std::vector<const Entry*> sorted_;
 };
 

@@ -56,7 +56,7 @@ bool Channel::flush() {
 }
 
 void Channel::fill() {
-  // Growing only when full bounds the buffer by what the peer has really sent.
+  // The buffer grows only when it is full, so its size is bounded by what the peer has really sent.
   const bool was_full = received_ == in_.size();
   if (parsed_ > 0) {
     std::memmove(in_.data(), in_.data() + parsed_, received_ - parsed_);
@@ -124,7 +124,8 @@ void Channel::close(const Error& why) noexcept {
   }
   int stuck = 0;
   if (ioctl(socket_.get(), SIOCOUTQNSD, &stuck) == 0 && stuck > 0) {
-    // An orderly close would wait behind those bytes, so a stalled peer would not see it.
+    // An orderly close would queue behind the unsent bytes, and a stalled peer would never see it.
+    // Connecting to AF_UNSPEC resets the connection instead.
     const sockaddr nowhere{AF_UNSPEC, {}};
     (void)connect(socket_.get(), &nowhere, sizeof nowhere);
   }

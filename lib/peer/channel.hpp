@@ -29,15 +29,16 @@ class Channel {
   bool flush();
   [[nodiscard]] bool has_unsent() const { return sent_ < out_.size(); }
 
-  /// Takes what has arrived. Call it only when next() has run out.
+  /// Receives what has arrived on the socket. Call it only when next() has no more messages.
   void fill();
   std::optional<Incoming> next();
 
   /// Whether the peer has closed its end, though unread messages may come before that.
   [[nodiscard]] bool peer_has_left() const;
-  /// Gives back the memory that a burst left behind.
+  /// Frees the buffers if a burst of messages has made them large.
   void shrink();
-  /// Tells the peer why, if the socket takes it at once, and closes.
+  /// Sends the peer a goodbye with the cause, if the socket takes it at once, and closes the
+  /// socket.
   void close(const Error& why) noexcept;
 
  private:

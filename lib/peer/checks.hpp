@@ -8,7 +8,7 @@
 #include "peer/wire.hpp"
 #include "yonder/descriptor.hpp"
 
-// Refusals that must read the same wherever they are made.
+// Checks whose errors must read the same whether the initiator or the owner makes them.
 namespace yonder::peer {
 
 inline void require_inside(const Descriptor& region, std::uint64_t offset, std::uint64_t size) {

@@ -16,27 +16,27 @@ class Dialer final : public Task {
          std::vector<std::string> avoided)
       : worker_(worker),
         session_(std::move(session)),
-        talk_(session_->node(), Role::dialer, std::move(socket)),
+        handshake_(session_->node(), Role::dialer, std::move(socket)),
         avoided_(std::move(avoided)),
-        deadline_(base::after(talk_.node.settings().timeout)) {
+        deadline_(base::after(handshake_.node.settings().timeout)) {
     if (!first_lane()) {
       require_spare_descriptors();
     }
-    talk_.greet();
+    handshake_.greet();
   }
 
-  [[nodiscard]] const base::Fd& socket() const { return talk_.channel.socket(); }
+  [[nodiscard]] const base::Fd& socket() const { return handshake_.channel.socket(); }
 
   bool on_readable() override {
-    talk_.channel.fill();
-    while (const auto message = talk_.channel.next()) {
+    handshake_.channel.fill();
+    while (const auto message = handshake_.channel.next()) {
       expect(offered_ ? Message::welcome : Message::challenge, *message);
       base::Reader in(message->body);
       if (offered_) {
         take_welcome(in);
         break;
       }
-      talk_.take_greeting(in);
+      handshake_.take_greeting(in);
       send_offer();
     }
     return true;
@@ -46,14 +46,14 @@ class Dialer final : public Task {
     if (session_->closed()) {
       throw Error(session_->cause());
     }
-    worker_.watch(*this, true, !talk_.channel.flush());
+    worker_.watch(*this, true, !handshake_.channel.flush());
     return {};
   }
 
   base::Time on_tick(base::Time now) override {
     worker_.activate(*this);
     if (first_lane()) {
-      return base::Time::max();  // Node::connect keeps the caller's deadline.
+      return base::Time::max();  // Node::connect enforces the caller's deadline.
     }
     if (now >= deadline_) {
       base::fail(ErrorCode::timed_out, "the peer did not answer");
@@ -63,7 +63,7 @@ class Dialer final : public Task {
 
   void close(const Error& why) noexcept override {
     worker_.retire(*this);
-    talk_.channel.close(why);
+    handshake_.channel.close(why);
     if (first_lane()) {
       session_->close(why);
     } else if (!session_->closed()) {
@@ -75,51 +75,51 @@ class Dialer final : public Task {
   [[nodiscard]] bool first_lane() const { return worker_.index() == 0; }
 
   void send_offer() {
-    Terms& terms = session_->terms;
-    candidates_ = talk_.node.candidates(talk_.own_end, worker_.index());
+    SessionParameters& parameters = session_->parameters;
+    candidates_ = handshake_.node.candidates(handshake_.own_end, worker_.index());
     std::erase_if(candidates_, [&](const fabric::Provider& provider) {
       const std::string& name = provider.offer.name;
       return first_lane() ? std::find(avoided_.begin(), avoided_.end(), name) != avoided_.end()
-                          : name != terms.provider;
+                          : name != parameters.provider;
     });
     base::Bytes body;
     base::Writer out(body);
-    out.put(static_cast<std::uint8_t>(worker_.index())).put(terms.secret);
-    out.text(talk_.node.providers().restriction()).count(candidates_.size());
+    out.put(static_cast<std::uint8_t>(worker_.index())).put(parameters.secret);
+    out.text(handshake_.node.providers().restriction()).count(candidates_.size());
     for (const fabric::Provider& provider : candidates_) {
       put_offer(out, provider.offer);
     }
     if (first_lane()) {
-      talk_.prepare_local(terms);
-      Profile::of(talk_.node, terms).put(out);
+      handshake_.prepare_local(parameters);
+      PeerInfo::of(handshake_.node, parameters).put(out);
     }
-    talk_.send_proven(talk_.channel, Message::offer, body);
+    handshake_.send_proven(handshake_.channel, Message::offer, body);
     offered_ = true;
   }
 
   void take_welcome(base::Reader& in) {
-    talk_.check_proof(in);
+    handshake_.check_proof(in);
     const std::string_view name = in.text();
-    const base::Bytes invitation = in.copied_blob();
+    const base::Bytes connect_info = in.copied_blob();
     const auto chosen = std::find_if(candidates_.begin(), candidates_.end(),
                                      [&](const auto& entry) { return entry.offer.name == name; });
     in.require(chosen != candidates_.end(), "it chose a provider that was not offered");
     if (first_lane()) {
-      Terms& terms = session_->terms;
-      terms.provider = name;
-      terms.secret = in.get<base::Secret>();
-      if (base::Reason detour = get_reason(in, "at the peer, ")) {
-        terms.detour = std::move(detour);
+      SessionParameters& parameters = session_->parameters;
+      parameters.provider = name;
+      parameters.secret = in.get<base::Secret>();
+      if (base::Reason provider_fallback_reason = get_reason(in, "at the peer, ")) {
+        parameters.provider_fallback_reason = std::move(provider_fallback_reason);
       }
-      talk_.agree(terms, Profile::get(in));
+      handshake_.agree(parameters, PeerInfo::get(in));
     }
     const auto domain = worker_.domain(*chosen);
     worker_.retire(*this);
     try {
-      auto link = std::make_unique<Link>(worker_, session_, std::move(talk_.channel), domain);
+      auto link = std::make_unique<Link>(worker_, session_, std::move(handshake_.channel), domain);
       Link& started = Link::start(std::move(link));
       try {
-        started.endpoint().dial(invitation);
+        started.endpoint().dial(connect_info);
       } catch (...) {
         started.close(base::current_error());
       }
@@ -130,7 +130,7 @@ class Dialer final : public Task {
 
   Worker& worker_;
   const std::shared_ptr<Session> session_;
-  Negotiation talk_;
+  Handshake handshake_;
   const std::vector<std::string> avoided_;
   const base::Time deadline_;
   std::vector<fabric::Provider> candidates_;

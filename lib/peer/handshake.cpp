@@ -19,39 +19,43 @@ namespace {
 
 Role opposite(Role role) { return role == Role::dialer ? Role::acceptor : Role::dialer; }
 
-unsigned agreed_lanes(const Profile& ours, const Profile& theirs, const Terms& terms) {
+unsigned agreed_lanes(const PeerInfo& ours, const PeerInfo& theirs,
+                      const SessionParameters& parameters) {
   const unsigned most = std::min(ours.lanes, theirs.lanes);
-  if (ours.lanes_chosen || theirs.lanes_chosen || !fabric::runs_on_nic(terms.provider)) {
+  if (ours.lanes_chosen || theirs.lanes_chosen || !fabric::runs_on_nic(parameters.provider)) {
     return most;
   }
-  // One connection fills a NIC that moves the bytes itself.
+  // One connection saturates an RDMA NIC, so the default is one lane for each NIC.
   return std::clamp<unsigned>(std::max(ours.nics, theirs.nics), 1, most);
 }
 
 }  // namespace
 
-Profile Profile::of(const Node& node, const Terms& terms) {
+PeerInfo PeerInfo::of(const Node& node, const SessionParameters& parameters) {
   const Settings& settings = node.settings();
-  return {host_identity(),       static_cast<std::uint8_t>(settings.lanes),
-          settings.lanes_chosen, static_cast<std::uint8_t>(settings.nics.size()),
-          settings.slot_size,    terms.beacon ? terms.beacon->address() : BeaconAddress()};
+  return {host_identity(),
+          static_cast<std::uint8_t>(settings.lanes),
+          settings.lanes_chosen,
+          static_cast<std::uint8_t>(settings.nics.size()),
+          settings.slot_size,
+          parameters.control_page ? parameters.control_page->address() : ControlPageAddress()};
 }
 
-Profile Profile::get(base::Reader& in) {
-  Profile profile{std::string(in.text()), in.get<std::uint8_t>(),  in.flag(),
-                  in.get<std::uint8_t>(), in.get<std::uint64_t>(), in.get<BeaconAddress>()};
-  in.require(profile.lanes > 0 && profile.slot_size >= 4096, "it offers no lane or slot");
-  return profile;
+PeerInfo PeerInfo::get(base::Reader& in) {
+  PeerInfo peer_info{std::string(in.text()), in.get<std::uint8_t>(),  in.flag(),
+                     in.get<std::uint8_t>(), in.get<std::uint64_t>(), in.get<ControlPageAddress>()};
+  in.require(peer_info.lanes > 0 && peer_info.slot_size >= 4096, "it offers no lane or slot");
+  return peer_info;
 }
 
-void Profile::put(base::Writer& out) const {
-  out.text(host).put(lanes).flag(lanes_chosen).put(nics).put(slot_size).put(beacon);
+void PeerInfo::put(base::Writer& out) const {
+  out.text(host).put(lanes).flag(lanes_chosen).put(nics).put(slot_size).put(control_page);
 }
 
-void Negotiation::greet() {
+void Handshake::greet() {
   base::Secret& challenge = role == Role::dialer ? challenges.dialer : challenges.acceptor;
   challenge = base::random_secret();
-  // The oldest and the newest version that this side speaks.
+  // The version is sent twice, as the oldest and the newest that this side speaks.
   channel.begin(role == Role::dialer ? Message::hello : Message::challenge)
       .put(protocol_magic)
       .put(protocol_version)
@@ -60,7 +64,7 @@ void Negotiation::greet() {
       .put(challenge);
 }
 
-void Negotiation::take_greeting(base::Reader& in) {
+void Handshake::take_greeting(base::Reader& in) {
   if (in.rest().size() < sizeof protocol_magic || in.get<std::uint64_t>() != protocol_magic) {
     refuse_stranger();
   }
@@ -82,11 +86,11 @@ void Negotiation::take_greeting(base::Reader& in) {
   other_end = base::Address::remote_end(channel.socket().get());
 }
 
-void Negotiation::send_proven(Channel& through, Message type, const base::Bytes& body) const {
+void Handshake::send_proven(Channel& through, Message type, const base::Bytes& body) const {
   through.begin(type).put(challenges.prove(node.settings().token, role, body)).raw(body);
 }
 
-void Negotiation::check_proof(base::Reader& in) const {
+void Handshake::check_proof(base::Reader& in) const {
   const auto proof = in.get<Challenges::Proof>();
   if (!challenges.verify(node.settings().token, opposite(role), in.rest(), proof)) {
     base::fail(ErrorCode::authentication_failed,
@@ -94,33 +98,33 @@ void Negotiation::check_proof(base::Reader& in) const {
   }
 }
 
-void Negotiation::prepare_local(Terms& terms) const {
+void Handshake::prepare_local(SessionParameters& parameters) const {
   if (!node.wants_local()) {
     return;
   }
   try {
-    terms.beacon.emplace(challenges.beacon_name(role, own_end, other_end));
+    parameters.control_page.emplace(challenges.control_page_name(role, own_end, other_end));
   } catch (const Error& failure) {
-    terms.local_obstacle = base::reason("no local path: ", failure.what());
+    parameters.no_local_reason = base::reason("no local path: ", failure.what());
   }
 }
 
-void Negotiation::agree(Terms& terms, const Profile& theirs) const {
-  const Profile ours = Profile::of(node, terms);
-  terms.lanes = agreed_lanes(ours, theirs, terms);
-  terms.slot_size = std::min(ours.slot_size, theirs.slot_size);
+void Handshake::agree(SessionParameters& parameters, const PeerInfo& theirs) const {
+  const PeerInfo ours = PeerInfo::of(node, parameters);
+  parameters.lanes = agreed_lanes(ours, theirs, parameters);
+  parameters.slot_size = std::min(ours.slot_size, theirs.slot_size);
   if (theirs.host != ours.host) {
-    terms.local_obstacle = nullptr;
-  } else if (terms.beacon && theirs.beacon.pid != 0) {
+    parameters.no_local_reason = nullptr;
+  } else if (parameters.control_page && theirs.control_page.pid != 0) {
     try {
-      terms.neighbour.emplace(theirs.beacon,
-                              challenges.beacon_name(opposite(role), other_end, own_end));
+      parameters.local_peer.emplace(
+          theirs.control_page, challenges.control_page_name(opposite(role), other_end, own_end));
     } catch (const Error& failure) {
-      terms.local_obstacle = base::reason("no local path: ", failure.what());
+      parameters.no_local_reason = base::reason("no local path: ", failure.what());
     }
   }
-  if (!terms.neighbour) {
-    terms.beacon.reset();
+  if (!parameters.local_peer) {
+    parameters.control_page.reset();
   }
 }
 

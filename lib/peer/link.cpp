@@ -9,8 +9,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A provider without a wait descriptor cannot wake its target, so the initiator rings this often
-/// while it has operations under way, and the target polls for somewhat longer after each ring.
+/// A provider without a file descriptor to sleep on cannot wake the target of an operation. So the
+/// initiator sends a doorbell message this often while it has operations in flight, and the target
+/// polls for somewhat longer after each doorbell.
 constexpr Duration doorbell_interval = 500us;
 constexpr Duration awake_after_doorbell = 2ms;
 
@@ -25,7 +26,7 @@ Link::Link(Worker& worker, std::shared_ptr<Session> session, Channel channel,
       setup_deadline_(base::after(node().settings().timeout)),
       last_heard_(base::Clock::now()) {
   channel_.trust();
-  endpoint_.emplace(*domain_, static_cast<Listener&>(*this));
+  endpoint_.emplace(*domain_, static_cast<Observer&>(*this));
 }
 
 Link::~Link() = default;
@@ -51,7 +52,7 @@ base::Writer Link::send(Message type) {
   return channel_.begin(type);
 }
 
-void Link::post(fabric::Request& request) {
+void Link::post(fabric::RmaRequest& request) {
   if (peer_needs_doorbell_) {
     ring_doorbell();
   }
@@ -67,9 +68,9 @@ void Link::ring_doorbell() {
 
 void Link::on_endpoint_up() {
   base::Writer out = send(Message::ready);
-  out.blob(endpoint_->introduction()).flag(!domain_->has_descriptors());
+  out.blob(endpoint_->endpoint_info()).flag(!domain_->has_descriptors());
   if (lane() == 0) {
-    session_->put_local_verdict(out);
+    session_->put_local_path_result(out);
   }
 }
 
@@ -92,8 +93,9 @@ bool Link::on_readable() {
 
 bool Link::take_messages() {
   bool worked = false;
-  // Requests can overtake the event that makes this side ready. They wait in the channel.
-  while (ready() || !met_) {
+  // The peer's requests can arrive before the event that makes this side ready. They then stay in
+  // the channel until it is.
+  while (ready() || !has_peer_info_) {
     const std::optional<Channel::Incoming> message = channel_.next();
     if (!message) {
       break;
@@ -116,13 +118,13 @@ void Link::dispatch(Message type, base::Reader& in) {
   in.require(ready() != (type == Message::ready), "it comes out of turn");
   switch (type) {
     case Message::ready: {
-      const base::ByteView introduction = in.blob();
+      const base::ByteView endpoint_info = in.blob();
       peer_needs_doorbell_ = in.flag();
       if (lane() == 0) {
-        session_->take_local_verdict(in);
+        session_->take_local_path_result(in);
       }
-      met_ = true;
-      return endpoint_->meet(introduction);
+      has_peer_info_ = true;
+      return endpoint_->set_peer_info(endpoint_info);
     }
     case Message::ping:
       send(Message::pong);
@@ -134,21 +136,21 @@ void Link::dispatch(Message type, base::Reader& in) {
     case Message::want_lanes:
       return session_->open_lanes();
     case Message::list:
-      return grants_.on_list(in);
+      return exports_.on_list(in);
     case Message::open:
-      return grants_.on_open(in);
+      return exports_.on_open(in);
     case Message::detach:
-      return grants_.on_detach(in);
+      return exports_.on_detach(in);
     case Message::apply:
-      return grants_.on_apply(in);
+      return exports_.on_apply(in);
     case Message::applied:
-      return directory_.on_applied(in);
+      return imports_.on_applied(in);
     case Message::listed:
-      return directory_.on_listed(in);
+      return imports_.on_listed(in);
     case Message::opened:
-      return directory_.on_opened(in);
+      return imports_.on_opened(in);
     case Message::revoke:
-      return directory_.on_revoke(in);
+      return imports_.on_revoke(in);
     default:
       return traffic_->on_message(type, in);
   }
@@ -161,7 +163,7 @@ Activity Link::advance() {
   }
   if (fabric_failure_) {
     if (ready()) {
-      on_readable();  // A goodbye says more than a failed operation does.
+      on_readable();  // If the peer sent a goodbye, that explains the failure better.
     }
     throw Error(*fabric_failure_);
   }
@@ -177,7 +179,7 @@ Activity Link::advance() {
   }
   if (ready()) {
     activity |= traffic_->advance();
-    directory_.advance();
+    imports_.advance();
   }
   if (peer_needs_doorbell_ && endpoint_->busy()) {
     ring_doorbell();
@@ -202,8 +204,7 @@ base::Time Link::on_tick(base::Time now) {
   return lane() == 0 ? std::min(next, check_liveness(now)) : next;
 }
 
-// The clock starts with our own question, so that a pause of this process is not blamed on the
-// peer.
+// The time-out runs from our own ping, so that a pause of this process is not blamed on the peer.
 base::Time Link::check_liveness(base::Time now) {
   const Duration timeout = node().settings().peer_timeout;
   const Duration quarter = timeout / 4;
@@ -229,15 +230,16 @@ void Link::close(const Error& why) noexcept {
   }
   session_->set_link(lane(), nullptr);
   worker_.retire(*this);
-  // In this order: the peer learns first, then bytes stop, and only then is memory handed back.
+  // The order matters: first the peer is told, then the bytes stop, and only then is memory
+  // released.
   channel_.close(session_->closed() ? session_->cause() : why);
   endpoint_.reset();
   const Error error = session_->closed() ? session_->error() : why;
   if (traffic_) {
     traffic_->stop(error);
   }
-  directory_.clear(error);
-  grants_.clear();
+  imports_.clear(error);
+  exports_.clear();
 }
 
 }  // namespace yonder::peer

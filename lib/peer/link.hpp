@@ -5,8 +5,8 @@
 
 #include "fabric/endpoint.hpp"
 #include "peer/channel.hpp"
-#include "peer/directory.hpp"
-#include "peer/grants.hpp"
+#include "peer/export_table.hpp"
+#include "peer/import_table.hpp"
 #include "peer/traffic.hpp"
 #include "peer/worker.hpp"
 
@@ -15,13 +15,13 @@ namespace yonder::peer {
 class Node;
 
 /// One lane to a peer that has passed the handshake: a control connection and a fabric endpoint.
-class Link final : public Task, private fabric::Endpoint::Listener {
+class Link final : public Task, private fabric::Endpoint::Observer {
  public:
   Link(Worker& worker, std::shared_ptr<Session> session, Channel channel,
        std::shared_ptr<fabric::Domain> domain);
   ~Link() override;
 
-  /// Puts a new link to work.
+  /// Hands a new link to its worker and its session.
   static Link& start(std::unique_ptr<Link> link);
 
   [[nodiscard]] Worker& worker() const { return worker_; }
@@ -33,13 +33,13 @@ class Link final : public Task, private fabric::Endpoint::Listener {
   [[nodiscard]] fabric::Endpoint& endpoint() { return *endpoint_; }
   [[nodiscard]] fabric::Registrar& registrar() const { return *endpoint_->registrar(); }
   [[nodiscard]] Channel& channel() { return channel_; }
-  [[nodiscard]] Grants& grants() { return grants_; }
-  [[nodiscard]] Directory& directory() { return directory_; }
+  [[nodiscard]] ExportTable& exports() { return exports_; }
+  [[nodiscard]] ImportTable& imports() { return imports_; }
   [[nodiscard]] LinkTraffic& traffic() { return *traffic_; }
 
   /// Queues a message, which leaves when the link next advances.
   base::Writer send(Message type);
-  void post(fabric::Request& request);
+  void post(fabric::RmaRequest& request);
 
   bool on_readable() override;
   Activity advance() override;
@@ -52,7 +52,7 @@ class Link final : public Task, private fabric::Endpoint::Listener {
   void on_endpoint_usable() override;
   void on_endpoint_broken(const Error& error) override;
 
-  /// Returns whether there was work among them.
+  /// Handles the messages received so far. Returns whether any was more than housekeeping.
   bool take_messages();
   void dispatch(Message type, base::Reader& in);
   void ring_doorbell();
@@ -63,12 +63,12 @@ class Link final : public Task, private fabric::Endpoint::Listener {
   Channel channel_;
   const std::shared_ptr<fabric::Domain> domain_;
   std::optional<fabric::Endpoint> endpoint_;
-  Grants grants_{*this};
-  Directory directory_{*this};
+  ExportTable exports_{*this};
+  ImportTable imports_{*this};
   std::unique_ptr<LinkTraffic> traffic_;
 
   const base::Time setup_deadline_;
-  bool met_ = false;
+  bool has_peer_info_ = false;
   bool usable_ = false;
   std::optional<Error> fabric_failure_;
 

@@ -101,7 +101,7 @@ void Node::listen(std::string_view address) {
     }
     start_listening(first, *this, std::move(socket));
   }
-  first.nudge();
+  first.wake_if_asleep();
   log(LogLevel::info, "listening on ", address_);
 }
 
@@ -118,7 +118,8 @@ std::shared_ptr<Session> Node::connect(std::string_view address, Duration timeou
     Worker& first = worker(0);
     std::shared_ptr<Session> session = add_session(base::Address::remote_end(socket.get()), true);
     if (first_failure) {
-      session->terms.detour = base::reason(avoided.front(), " failed: ", first_failure->what());
+      session->parameters.provider_fallback_reason =
+          base::reason(avoided.front(), " failed: ", first_failure->what());
     }
     try {
       const Worker::Lock lock(first);
@@ -126,7 +127,7 @@ std::shared_ptr<Session> Node::connect(std::string_view address, Duration timeou
     } catch (...) {
       session->close(base::current_error());
     }
-    first.nudge();
+    first.wake_if_asleep();
     if (!session->wait_until_settled(deadline)) {
       session->close(base::error(ErrorCode::timed_out, "no answer within ",
                                  base::in_seconds(timeout),
@@ -135,12 +136,13 @@ std::shared_ptr<Session> Node::connect(std::string_view address, Duration timeou
     if (!session->closed()) {
       return session;
     }
-    const Worker::Lock lock(first);  // The handshake may still be writing the terms.
-    if (session->error().code() != ErrorCode::fabric_failure || session->terms.provider.empty()) {
+    const Worker::Lock lock(first);  // The handshake may still be writing the parameters.
+    if (session->error().code() != ErrorCode::fabric_failure ||
+        session->parameters.provider.empty()) {
       throw Error(first_failure.value_or(session->error()));
     }
-    // Both sides have the provider, yet it does not connect them. The next one may.
-    avoided.push_back(session->terms.provider);
+    // Both sides have this provider, but it failed to connect them, so the next one is tried.
+    avoided.push_back(session->parameters.provider);
     first_failure = first_failure.value_or(session->error());
   }
 }
@@ -171,8 +173,8 @@ std::shared_ptr<Session> Node::add_session(const base::Address& peer, bool diale
   }
   sessions_.emplace(session.get(), session);
   if (!dialer) {
-    session->terms.secret = base::random_secret();
-    joinable_.emplace(session->terms.secret, session);
+    session->parameters.secret = base::random_secret();
+    joinable_.emplace(session->parameters.secret, session);
   }
   return session;
 }
@@ -200,7 +202,7 @@ void Node::forget(const Session& session) noexcept {
   const std::lock_guard lock(mutex_);
   sessions_.erase(&session);
   if (!session.is_dialer()) {
-    joinable_.erase(session.terms.secret);
+    joinable_.erase(session.parameters.secret);
   }
 }
 

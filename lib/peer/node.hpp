@@ -41,27 +41,27 @@ class Node : public std::enable_shared_from_this<Node> {
   [[nodiscard]] TrafficFactory& traffic() const { return *traffic_; }
   [[nodiscard]] bool wants_local() const { return wants_local_; }
   [[nodiscard]] bool closing() const { return closing_; }
-  [[nodiscard]] bool inherited() const { return origin_.inherited(); }
+  [[nodiscard]] bool inherited() const { return fork_detector_.inherited(); }
   void require_own_process() const;
   template <typename... Parts>
   void log(LogLevel level, const Parts&... parts) const {
     settings_.log(level, parts...);
   }
 
-  /// Starts it on first use.
+  /// Returns the lane's worker, which is started on first use.
   Worker& worker(unsigned lane) {
     Worker* started = started_[lane].load(std::memory_order_acquire);
     return started != nullptr ? *started : start_worker(lane);
   }
-  /// The providers, best first, for a lane whose control connection uses `interface`.
+  /// Returns the providers, best first, for a lane whose control connection uses `interface`.
   std::vector<fabric::Provider> candidates(const base::Address& interface, unsigned lane);
-  /// Of the first lane's open domains, the listening one first.
+  /// Returns the registrars of the first lane's open domains, with the listening domain's first.
   std::vector<std::shared_ptr<fabric::Registrar>> registrars();
 
   std::shared_ptr<Session> add_session(const base::Address& peer, bool dialer);
-  /// Among those that were accepted. Null if there is none.
+  /// Returns the accepted session that has this secret, or null.
   std::shared_ptr<Session> find_session(const base::Secret& secret);
-  /// Makes it available to accept().
+  /// Queues the session for accept().
   void announce(std::shared_ptr<Session> session);
   void forget(const Session& session) noexcept;
 
@@ -71,12 +71,12 @@ class Node : public std::enable_shared_from_this<Node> {
 
   const Settings settings_;
   const std::uint64_t identity_ = base::random_id();
-  const base::Origin origin_;
+  const base::ForkDetector fork_detector_;
   fabric::Providers providers_;
   const bool wants_local_;
   const std::shared_ptr<TrafficFactory> traffic_;
   std::string address_;
-  /// Gives a Region's descriptor its key before any peer has connected.
+  /// This is opened early so that a Region's descriptor has a key before any peer has connected.
   std::shared_ptr<fabric::Domain> listening_domain_;
   Catalog catalog_;
 

@@ -24,8 +24,9 @@ bool Challenges::verify(const std::string& token, Role author, base::ByteView me
   return sodium_memcmp(prove(token, author, message).data(), proof.data(), proof.size()) == 0;
 }
 
-std::string Challenges::beacon_name(Role author, const base::Address& own_end,
-                                    const base::Address& other_end) const {
+std::string Challenges::control_page_name(Role author, const base::Address& own_end,
+                                          const base::Address& other_end) const {
+  // The word "beacon" in both strings is fixed by the wire protocol.
   const std::string ends = base::concat(own_end.text(), " ", other_end.text());
   const Proof digest = prove("beacon", author, std::as_bytes(std::span(ends)));
   std::array<char, 2 * sizeof digest + 1> hex{};

@@ -22,9 +22,10 @@ struct Challenges {
   [[nodiscard]] Proof prove(const std::string& token, Role author, base::ByteView message) const;
   [[nodiscard]] bool verify(const std::string& token, Role author, base::ByteView message,
                             const Proof& proof) const;
-  /// Names `author`'s Beacon. With the addresses in it, a relayed challenge gives another name.
-  [[nodiscard]] std::string beacon_name(Role author, const base::Address& own_end,
-                                        const base::Address& other_end) const;
+  /// Returns the name of `author`'s ControlPage. It covers both addresses, so a challenge that a
+  /// third process relays gives a different name.
+  [[nodiscard]] std::string control_page_name(Role author, const base::Address& own_end,
+                                              const base::Address& other_end) const;
 };
 
 }  // namespace yonder::peer

@@ -13,25 +13,26 @@ Remote::~Remote() {
   mapping_.reset();
   for (unsigned lane = 0; lane < limit::lanes; ++lane) {
     if ((attached_lanes >> lane & 1U) != 0) {
-      session_->post_to_link(lane, [key = handle](Link& link) { link.directory().detach(key); });
+      session_->post_to_link(lane, [key = handle](Link& link) { link.imports().detach(key); });
     }
   }
 }
 
-std::string Remote::view_obstacle() const {
-  if (session_->neighbour() == nullptr) {
-    const base::Reason& obstacle = session_->terms.local_obstacle;
-    return obstacle ? *obstacle
-                    : "the owner is on another host, or the local path is off (naming a provider "
-                      "turns it off, and YONDER_LOCAL=on keeps it on)";
+std::string Remote::no_view_reason() const {
+  if (session_->local_peer() == nullptr) {
+    const base::Reason& fallback_reason = session_->parameters.no_local_reason;
+    return fallback_reason
+               ? *fallback_reason
+               : "the owner is on another host, or the local path is off (naming a provider "
+                 "turns it off, and YONDER_LOCAL=on keeps it on)";
   }
   if (descriptor.size == 0 || !allows(descriptor.access, Access::read)) {
     return descriptor.size == 0 ? "the region is empty"
                                 : "the region is write-only, and a mapping would let it be read";
   }
   if (share.handle.empty()) {
-    return share_obstacle ? *share_obstacle
-                          : "only host memory from Context::allocate can be mapped by a peer";
+    return no_share_reason ? *no_share_reason
+                           : "only host memory from Context::allocate can be mapped by a peer";
   }
   return "";
 }
@@ -51,20 +52,21 @@ std::shared_ptr<memory::View> Remote::view(Memory memory) {
   };
   require_live();
   std::shared_ptr<memory::View> view;
-  std::string obstacle = view_obstacle();
-  if (obstacle.empty()) {
+  std::string fallback_reason = no_view_reason();
+  if (fallback_reason.empty()) {
     try {
       view = memory::allocator(memory).view(share, descriptor.size,
                                             allows(descriptor.access, Access::write));
     } catch (const Error& failure) {
-      obstacle = failure.what();
+      fallback_reason = failure.what();
     }
   }
-  // Looking under the lock means that sever_views() either finds the view, or has been seen here.
+  // The check is repeated under the lock: either sever_views() will find the new view, or this sees
+  // that the region has closed.
   const std::lock_guard lock(source_mutex_);
   require_live();
   if (!view) {
-    throw Error(ErrorCode::unsupported, obstacle);
+    throw Error(ErrorCode::unsupported, fallback_reason);
   }
   std::erase_if(views_, [](const auto& old) { return old.expired(); });
   views_.push_back(view);
@@ -93,9 +95,9 @@ void Remote::find_source(memory::Device* reader) {
   if (has_source_) {
     return;
   }
-  const Neighbour& owner = *session_->neighbour();
+  const LocalPeer& owner = *session_->local_peer();
   const bool on_host = descriptor.memory.kind == Memory::Kind::host;
-  base::Reason obstacle = share_obstacle;
+  base::Reason fallback_reason = no_share_reason;
   source_.origin = reinterpret_cast<const std::byte*>(address);  // NOLINT(*-int-to-ptr)
   source_.reader = reader;
   if (!on_host && owner.is_this_process()) {
@@ -107,12 +109,13 @@ void Remote::find_source(memory::Device* reader) {
       source_.origin = mapping_.get();
       source_.mapped = true;
     } catch (const Error& failure) {
-      obstacle = base::reason(failure.what());
+      fallback_reason = base::reason(failure.what());
     }
   }
   if (!source_.mapped) {
-    source_.obstacle = on_host    ? owner.read_obstacle()
-                       : obstacle ? obstacle
+    source_.fallback_reason = on_host ? owner.no_read_reason()
+                              : fallback_reason
+                                  ? fallback_reason
                                   : base::reason("the owner did not share its GPU memory");
   }
   has_source_ = true;

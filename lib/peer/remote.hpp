@@ -14,15 +14,16 @@ namespace yonder::peer {
 
 class Session;
 
-/// A region on the initiator's side. The owner is told when the last user lets go.
+/// A peer's region, as the initiator sees it. The owner is told when this object is destroyed.
 class Remote {
  public:
-  /// How the local path reads it.
+  /// Says how the local path reads the region.
   struct Source {
-    const std::byte* origin = nullptr;  ///< Its first byte.
-    bool mapped = false;                ///< In this process. Otherwise `origin` is the owner's.
-    memory::Device* reader = nullptr;   ///< The one device whose kernels can use the mapping.
-    base::Reason obstacle;              ///< If set, neither works.
+    const std::byte* origin = nullptr;  ///< The region's first byte.
+    bool mapped = false;               ///< If false, `origin` is an address in the owner's process.
+    memory::Device* reader = nullptr;  ///< The one device whose kernels can use the mapping.
+    /// If set, the region can be neither mapped nor read by address.
+    base::Reason fallback_reason;
   };
 
   /// `wanted` has the name, or the owner and id, to open it by.
@@ -32,7 +33,7 @@ class Remote {
   ~Remote();
 
   [[nodiscard]] Session& session() const { return *session_; }
-  /// Maps it on first use, which can be slow. Device memory is mapped for `reader`.
+  /// Maps the region on first use, which can be slow. GPU memory is mapped for the device `reader`.
   const Source& source(memory::Device* reader) {
     if (!has_source_.load(std::memory_order_acquire)) {
       find_source(reader);
@@ -40,28 +41,30 @@ class Remote {
     return source_;
   }
 
-  /// Maps it for the application, in `memory`. Throws ErrorCode::unsupported, with the reason, if
-  /// the region is in order but cannot be mapped.
+  /// Maps the region for the application, in `memory`. Throws ErrorCode::unsupported, with the
+  /// reason, if the region is open but cannot be mapped.
   std::shared_ptr<memory::View> view(Memory memory);
-  /// Once it is revoked, or the session has closed.
+  /// Cuts the application's mappings off from the owner's memory. Call it once the region is
+  /// revoked or the session has closed.
   void sever_views() noexcept;
 
-  /// Lets the owner's GPU memory go. Only once it is revoked and the first lane is done with it.
+  /// Unmaps the owner's GPU memory, so that it can be freed. Call it only once the region is
+  /// revoked and the first lane's steps have finished with it.
   void unmap_device_memory();
 
   const std::uint64_t handle;
   std::atomic<bool> revoked = false;
   std::atomic<std::uint32_t> attached_lanes = 0;
 
-  // The owner's answer on the first lane. These do not change once opening has returned.
+  // These come from the owner's reply on the first lane, and do not change after Session::open.
   Descriptor descriptor;
   std::uint64_t address = 0;
   memory::Share share;
-  base::Reason share_obstacle;
+  base::Reason no_share_reason;
 
  private:
   void find_source(memory::Device* reader);
-  [[nodiscard]] std::string view_obstacle() const;
+  [[nodiscard]] std::string no_view_reason() const;
 
   std::shared_ptr<Session> session_;
   std::mutex source_mutex_;

@@ -9,8 +9,8 @@
 namespace yonder::peer {
 namespace {
 
-/// Far longer than a step's copy takes. A peer that needs more is frozen or dead.
-constexpr Duration patience_for_copies = std::chrono::milliseconds(250);
+/// This is far longer than a step's copy takes. A peer that needs more is frozen or dead.
+constexpr Duration copy_timeout = std::chrono::milliseconds(250);
 
 void run_on(Link& link, const std::function<void(Link&)>& action) {
   try {
@@ -53,8 +53,8 @@ void Session::close(const Error& cause) noexcept {
     } else {
       error_ = base::error(cause.code(), "no connection with ", address_text_, ": ", cause.what());
     }
-    if (was_ready_ && terms.beacon) {
-      terms.beacon->signal_cut_off();
+    if (was_ready_ && parameters.control_page) {
+      parameters.control_page->signal_cut_off();
     }
     closed_.set();
   }
@@ -63,15 +63,16 @@ void Session::close(const Error& cause) noexcept {
       error_->what());
   traffic_->stop(*error_);
   for (unsigned lane = 0; lane < limit::lanes; ++lane) {
-    post_to_link(lane, [](Link&) {});  // Advancing makes it notice.
+    // Posting makes the link advance, and it then sees that the session has closed.
+    post_to_link(lane, [](Link&) {});
   }
   node_->forget(*this);
   settled_.set();
 }
 
 void Session::await_peers_copies() const {
-  if (neighbour() != nullptr && closed()) {
-    neighbour()->await_copies(closed_at_ + patience_for_copies);
+  if (local_peer() != nullptr && closed()) {
+    local_peer()->await_copies(closed_at_ + copy_timeout);
   }
 }
 
@@ -94,7 +95,7 @@ bool Session::with_link(unsigned lane, const std::function<void(Link&)>& action)
     run_on(*found, action);
     worker.advance(*found);
   }
-  worker.nudge();
+  worker.wake_if_asleep();
   return true;
 }
 
@@ -123,8 +124,8 @@ void Session::on_link_ready(Link& link) {
     }
     was_ready_ = true;
   }
-  node_->log(LogLevel::info, "connected with ", address_text_, " over ", terms.provider,
-             neighbour() != nullptr ? ", with the local path" : "");
+  node_->log(LogLevel::info, "connected with ", address_text_, " over ", parameters.provider,
+             local_peer() != nullptr ? ", with the local path" : "");
   link.worker().tick_by(link.worker().now() + node_->settings().peer_timeout / 8);
   if (!dialer_) {
     node_->announce(shared_from_this());
@@ -132,29 +133,30 @@ void Session::on_link_ready(Link& link) {
   settled_.set();
 }
 
-void Session::put_local_verdict(base::Writer& out) const {
-  out.flag(neighbour() != nullptr);
-  put_reason(out, neighbour() != nullptr ? neighbour()->read_obstacle() : terms.local_obstacle);
+void Session::put_local_path_result(base::Writer& out) const {
+  out.flag(local_peer() != nullptr);
+  put_reason(out,
+             local_peer() != nullptr ? local_peer()->no_read_reason() : parameters.no_local_reason);
 }
 
-void Session::take_local_verdict(base::Reader& in) {
+void Session::take_local_path_result(base::Reader& in) {
   const bool agrees = in.flag();
-  base::Reason obstacle = get_reason(in, "at the peer, ");
-  if (terms.beacon) {
-    terms.beacon->close_descriptor();
+  base::Reason fallback_reason = get_reason(in, "at the peer, ");
+  if (parameters.control_page) {
+    parameters.control_page->close_descriptor();
   }
   if (agrees) {
-    terms.peer_read_obstacle = std::move(obstacle);
+    parameters.no_peer_read_reason = std::move(fallback_reason);
     return;
   }
-  terms.neighbour.reset();
-  if (!terms.local_obstacle) {
-    terms.local_obstacle = std::move(obstacle);
+  parameters.local_peer.reset();
+  if (!parameters.no_local_reason) {
+    parameters.no_local_reason = std::move(fallback_reason);
   }
 }
 
 void Session::open_lanes() {
-  if (terms.lanes == 1 || lanes_opened_.load(std::memory_order_relaxed) ||
+  if (parameters.lanes == 1 || lanes_opened_.load(std::memory_order_relaxed) ||
       lanes_opened_.exchange(true)) {
     return;
   }
@@ -162,7 +164,7 @@ void Session::open_lanes() {
     post_to_link(0, [](Link& link) { link.send(Message::want_lanes); });
     return;
   }
-  for (unsigned lane = 1; lane < terms.lanes; ++lane) {
+  for (unsigned lane = 1; lane < parameters.lanes; ++lane) {
     const auto attempt = [self = shared_from_this(), lane](auto step) {
       try {
         step(self);
@@ -177,10 +179,10 @@ void Session::open_lanes() {
   }
 }
 
-void Session::poke_other_lanes() {
-  for (unsigned lane = 1; lane < terms.lanes; ++lane) {
+void Session::activate_other_lanes() {
+  for (unsigned lane = 1; lane < parameters.lanes; ++lane) {
     if ((linked_lanes_ >> lane & 1U) != 0) {
-      node_->worker(lane).poke();
+      node_->worker(lane).activate_all();
     }
   }
 }
@@ -189,12 +191,12 @@ void Session::on_lane_failed(unsigned lane, const Error& why) noexcept {
   const base::Reason reason = base::reason("lane ", lane, " did not open: ", why.what());
   node_->log(LogLevel::warn, "with ", address_text_, ", ", *reason);
   const std::lock_guard lock(mutex_);
-  lane_obstacle_ = reason;
+  lane_failure_ = reason;
 }
 
-base::Reason Session::lane_obstacle() const {
+base::Reason Session::lane_failure() const {
   const std::lock_guard lock(mutex_);
-  return lane_obstacle_;
+  return lane_failure_;
 }
 
 void Session::ask(const std::shared_ptr<Call>& call, base::Time deadline,
@@ -223,7 +225,7 @@ std::vector<std::shared_ptr<Remote>> Session::open(const std::shared_ptr<Session
   for (std::span rest(remotes); !rest.empty();) {
     const auto part = rest.first(std::min(rest.size(), limit::regions_per_message));
     const auto call = std::make_shared<Call>();
-    self->ask(call, deadline, [&](Link& link) { link.directory().open(part, call); });
+    self->ask(call, deadline, [&](Link& link) { link.imports().open(part, call); });
     rest = rest.subspan(part.size());
   }
   return remotes;
@@ -232,7 +234,7 @@ std::vector<std::shared_ptr<Remote>> Session::open(const std::shared_ptr<Session
 std::uint64_t Session::apply(const Remote& remote, const Atomic& atomic) {
   const auto call = std::make_shared<Call>();
   ask(call, base::after(node_->settings().timeout),
-      [&](Link& link) { link.directory().apply(remote.handle, atomic, call); });
+      [&](Link& link) { link.imports().apply(remote.handle, atomic, call); });
   return call->old_value;
 }
 
@@ -242,7 +244,7 @@ std::vector<Descriptor> Session::list() {
   while (all.size() <= limit::regions) {
     const auto call = std::make_shared<Call>();
     ask(call, deadline, [&](Link& link) {
-      link.directory().list_after(all.empty() ? std::string_view() : all.back().name, call);
+      link.imports().list_after(all.empty() ? std::string_view() : all.back().name, call);
     });
     std::move(call->listed.begin(), call->listed.end(), std::back_inserter(all));
     if (call->listed.size() < limit::regions_per_message) {

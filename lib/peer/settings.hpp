@@ -14,7 +14,7 @@ namespace yonder::peer {
 struct Settings {
   explicit Settings(const ContextOptions& options);
 
-  /// The NIC that a lane uses. Empty for the control connection's interface.
+  /// Returns the NIC that a lane uses, or "" for the control connection's interface.
   [[nodiscard]] std::string nic(unsigned lane) const {
     return nics.empty() ? "" : nics[lane % nics.size()];
   }
@@ -24,9 +24,9 @@ struct Settings {
   bool insecure;
   std::optional<bool> local;
   unsigned lanes;
-  bool lanes_chosen;  ///< By the user, so they apply to every provider.
+  bool lanes_chosen;  ///< The user set `lanes`, so it applies to RDMA providers too.
   std::uint64_t staging_limit;
-  std::uint64_t slot_size;  ///< The payload of a staging slot.
+  std::uint64_t slot_size;  ///< The bytes of payload in a staging slot.
   std::optional<std::uint64_t> pack_below;
   std::uint32_t notification_limit;
   Duration timeout;

@@ -7,7 +7,7 @@
 #include "peer/wire.hpp"
 #include "peer/worker.hpp"
 
-// How the layer that moves bytes plugs into this one.
+// The interfaces through which this layer calls the transfer layer above it.
 namespace yonder::peer {
 
 class Link;
@@ -22,13 +22,13 @@ class LinkTraffic {
   virtual Activity advance() = 0;
   virtual base::Time on_tick(base::Time now) = 0;
 
-  /// Of this side's transfers, so far.
+  /// Returns how many steps of this side's transfers have started so far.
   [[nodiscard]] virtual std::uint64_t steps_started() const = 0;
   [[nodiscard]] virtual bool has_finished_first(std::uint64_t steps) const = 0;
   /// Returns once the copies that this side runs for the peer no longer touch any region.
   virtual void finish_copies() = 0;
 
-  /// The endpoint has closed. Afterwards nothing here touches a region or a caller's memory.
+  /// Called when the endpoint has closed. Afterwards nothing touches a region or a caller's memory.
   virtual void stop(const Error& why) noexcept = 0;
 };
 

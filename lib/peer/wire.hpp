@@ -8,7 +8,7 @@
 #include "memory/device.hpp"
 #include "yonder/descriptor.hpp"
 
-// The control connection's vocabulary. docs/wire-format.md describes each message.
+// The messages of the control connection. docs/wire-format.md describes each one.
 namespace yonder::peer {
 
 constexpr std::uint64_t protocol_magic = 0x0a0d7265646e6f79;  // "yonder\r\n"
@@ -36,7 +36,7 @@ enum class Message : std::uint8_t {
   apply = 26,
   applied = 27,
 
-  // The steps of transfers and their notifications, which the layer above handles.
+  // The transfer layer handles the remaining messages, which are for steps and notifications.
   fetch = 30,
   reserve = 31,
   lease = 32,
@@ -51,14 +51,15 @@ enum class Message : std::uint8_t {
   room = 41,
 };
 
-/// How the initiator is to reach a slot that it asks for.
-enum class Reach : std::uint8_t { by_key = 0, host_mapping = 1, device_mapping = 2 };
+/// Says how the initiator will access a slot that it asks the owner for.
+enum class SlotAccess : std::uint8_t { by_key = 0, host_mapping = 1, device_mapping = 2 };
 
 namespace limit {
 constexpr std::size_t notification_bytes = 4096;
 constexpr std::size_t name_bytes = 1024;
 constexpr std::size_t metadata_bytes = 1024;
-constexpr std::size_t greeting_bytes = std::size_t{16} << 10;  ///< Of a message in the handshake.
+/// The most bytes in a message of the handshake.
+constexpr std::size_t greeting_bytes = std::size_t{16} << 10;
 constexpr std::size_t message_bytes = std::size_t{8} << 20;
 constexpr std::size_t unsent_bytes = std::size_t{64} << 20;
 constexpr std::size_t regions_per_message = 2048;
@@ -73,7 +74,7 @@ void put_memory(base::Writer& out, Memory memory);
 Memory get_memory(base::Reader& in);
 
 void put_descriptor(base::Writer& out, const Descriptor& descriptor);
-/// With `key`, or none, in place of the descriptor's own keys.
+/// Encodes the descriptor with `key` in place of its own keys, or with no key if that is null.
 void put_descriptor(base::Writer& out, const Descriptor& descriptor, const RemoteKey* key);
 Descriptor get_descriptor(base::Reader& in);
 
@@ -81,7 +82,7 @@ void put_error(base::Writer& out, const Error& error);
 Error get_error(base::Reader& in);
 
 void put_reason(base::Writer& out, const base::Reason& reason);
-/// The peer's words, behind `prefix`.
+/// Decodes the peer's reason and puts `prefix` before it. Returns null if the peer gave none.
 base::Reason get_reason(base::Reader& in, std::string_view prefix);
 
 void put_share(base::Writer& out, const memory::Share& share);

@@ -17,24 +17,26 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// How long polling goes on after the last work. Waking up costs more than a small read.
+/// Polling goes on for this long after the last work, because waking up costs more than a small
+/// read.
 constexpr Duration spin_time = 500us;
-/// The same in a steady stream, where a large step or a run of a peer's reads shows no work.
+/// In a steady stream it goes on for this long, because a large step or a run of a peer's reads
+/// produces no completion for a while.
 constexpr Duration streaming_spin_time = 3ms;
-/// How often the thread looks whether a caller still runs the loop.
-constexpr Duration standby_nap = 250us;
-/// A caller that left this recently is taken to be between two waits.
-constexpr Duration driver_absence = 50us;
+/// While a caller runs the loop, the worker's thread checks this often whether it still does.
+constexpr Duration standby_interval = 250us;
+/// A caller that left the loop this recently is assumed to be between two waits.
+constexpr Duration caller_absence = 50us;
 constexpr Duration longest_poll_gap = 2ms;
 constexpr Duration longest_tick_gap = 1s;
-/// Sockets cost a system call to poll, which plain reads should mostly not pay.
+/// Polling the control sockets costs a system call, so most rounds skip it.
 constexpr unsigned rounds_per_socket_poll = 32;
 constexpr unsigned rounds_per_yield = 128;
-/// An idle round is over far sooner than a thread that slept on the lock would wake.
+/// Lock spins for this long, because an idle round ends sooner than a sleeping thread would wake.
 constexpr Duration lock_spin_time = 20us;
 
 /// Paces a polling loop that has found nothing to do.
-class Idler {
+class Backoff {
  public:
   // The peer or a provider's thread may be waiting for this very core. But yielding takes as long
   // as several polls, so doing it every time would add to each transfer's latency.
@@ -83,7 +85,7 @@ Worker::~Worker() { stop(context_destroyed()); }
 
 void Worker::stop(const Error& why) {
   {
-    const std::lock_guard lock(jobs_mutex_);
+    const std::lock_guard lock(posted_mutex_);
     if (stopping_.exchange(true)) {
       return;
     }
@@ -100,17 +102,17 @@ void Worker::stop(const Error& why) {
   retired_.clear();
   tasks_.clear();
   domains_.clear();
-  jobs_.clear();
+  posted_.clear();
 }
 
-void Worker::post(std::function<void()> job) {
+void Worker::post(std::function<void()> action) {
   {
-    const std::lock_guard lock(jobs_mutex_);
+    const std::lock_guard lock(posted_mutex_);
     if (stopping_) {
       return;
     }
-    jobs_.push_back(std::move(job));
-    if (has_jobs_.exchange(true)) {
+    posted_.push_back(std::move(action));
+    if (has_posted_.exchange(true)) {
       return;
     }
   }
@@ -119,48 +121,49 @@ void Worker::post(std::function<void()> job) {
 
 void Worker::wake() { eventfd_write(wakeup_.get(), 1); }
 
-void Worker::nudge() {
+void Worker::wake_if_asleep() {
   if (asleep_.load() && asleep_.exchange(false)) {
     wake();
   }
 }
 
-void Worker::poke() {
-  poked_ = true;
-  nudge();
+void Worker::activate_all() {
+  activate_all_ = true;
+  wake_if_asleep();
 }
 
-bool Worker::wait(base::Event& event, base::Time deadline) {
-  if (event.is_set()) {
+bool Worker::wait(base::Latch& latch, base::Time deadline) {
+  if (latch.is_set()) {
     return true;
   }
   bool ended = false;
-  // More than two would only fight over the lock.
-  if (drivers_.fetch_add(1) < 2) {
-    nudge();
-    ended = drive(event, deadline);
+  // More than two polling callers would only compete for the lock, so the others sleep.
+  if (polling_callers_.fetch_add(1) < 2) {
+    wake_if_asleep();
+    ended = poll_until(latch, deadline);
   }
   if (!ended) {
     ++sleepers_;
   }
-  if (drivers_.fetch_sub(1) == 1) {
+  if (polling_callers_.fetch_sub(1) == 1) {
     const bool needed = sleepers_ > 0 || bulk_.load(std::memory_order_relaxed) > 0;
-    driver_left_.store(needed ? base::Time() : base::Clock::now(), std::memory_order_relaxed);
+    caller_left_.store(needed ? base::Time() : base::Clock::now(), std::memory_order_relaxed);
     if (needed) {
       wake();
     }
   }
   if (!ended) {
-    event.sleep_until(deadline);
+    latch.sleep_until(deadline);
     --sleepers_;
   }
-  return event.is_set();
+  return latch.is_set();
 }
 
-/// Returns false if it gave up because nothing was happening.
-bool Worker::drive(base::Event& event, base::Time deadline) {
+/// Runs the loop until the latch is set or the deadline passes. Returns false if it gave up
+/// earlier, because nothing was happening.
+bool Worker::poll_until(base::Latch& latch, base::Time deadline) {
   base::Time last_work = base::Clock::now();
-  Idler idler;
+  Backoff backoff;
   while (!stopping_) {
     bool worked = false;
     base::Time now;
@@ -171,7 +174,7 @@ bool Worker::drive(base::Event& event, base::Time deadline) {
     } else {
       now = base::Clock::now();
     }
-    if (event.is_set() || now >= deadline) {
+    if (latch.is_set() || now >= deadline) {
       return true;
     }
     if (worked) {
@@ -180,28 +183,28 @@ bool Worker::drive(base::Event& event, base::Time deadline) {
                (bulk_.load(std::memory_order_relaxed) > 0 ? streaming_spin_time : spin_time)) {
       break;
     } else {
-      idler.pause();
+      backoff.pause();
     }
   }
   return false;
 }
 
-bool Worker::caller_is_driving() const {
-  return drivers_ > 0 ||
-         base::Clock::now() - driver_left_.load(std::memory_order_relaxed) < driver_absence;
+bool Worker::caller_is_polling() const {
+  return polling_callers_ > 0 ||
+         base::Clock::now() - caller_left_.load(std::memory_order_relaxed) < caller_absence;
 }
 
 void Worker::run() {
-  Idler idler;
+  Backoff backoff;
   while (!stopping_) {
-    if (caller_is_driving()) {
+    if (caller_is_polling()) {
       pollfd signal{wakeup_.get(), POLLIN, 0};
-      sleep_on({&signal, 1}, standby_nap);
+      sleep_on({&signal, 1}, standby_interval);
       take_wakeup(signal);
     } else if (contenders_ > 0) {
       sched_yield();
     } else if (!work_or_sleep()) {
-      idler.pause();
+      backoff.pause();
     }
   }
 }
@@ -209,11 +212,11 @@ void Worker::run() {
 bool Worker::work_or_sleep() {
   std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) {
-    // Whoever holds it is starting a transfer, and will probably go on to wait for it.
+    // Whoever holds the lock is starting a transfer, and will probably go on to wait for it.
     sched_yield();
     return true;
   }
-  if (std::exchange(fabric_stirred_, false)) {
+  if (std::exchange(fabric_was_readable_, false)) {
     now_ = base::Clock::now();
     const bool barely_slept = now_ - awake_until_ < spin_time;
     stay_awake(barely_slept ? streaming_spin_time : spin_time);
@@ -225,19 +228,19 @@ bool Worker::work_or_sleep() {
   if (pause <= Duration::zero()) {
     return false;
   }
-  // The queues are not in the epoll set, where they would slow down every packet while polling.
+  // The completion queues are not in the epoll set, where they would slow down every packet.
   watched_.assign({{wakeup_.get(), POLLIN, 0}, {epoll_.get(), POLLIN, 0}});
   for (const auto& domain : domains_) {
     domain->add_descriptors(watched_);
   }
   asleep_ = true;
   lock.unlock();
-  if (drivers_ == 0 && !stopping_ && !poked_) {
+  if (polling_callers_ == 0 && !stopping_ && !activate_all_) {
     sleep_on(watched_, pause);
     take_wakeup(watched_[0]);
-    // Serving a peer's read completes nothing here, so this is the only sign of it.
-    fabric_stirred_ = std::any_of(watched_.begin() + 2, watched_.end(),
-                                  [](const pollfd& entry) { return entry.revents != 0; });
+    // Serving a peer's read gives no completion, so a readable descriptor is the only sign of it.
+    fabric_was_readable_ = std::any_of(watched_.begin() + 2, watched_.end(),
+                                       [](const pollfd& entry) { return entry.revents != 0; });
   }
   asleep_ = false;
   return true;
@@ -250,7 +253,7 @@ void Worker::take_wakeup(const pollfd& signal) {
 }
 
 Duration Worker::plan_sleep() {
-  if (now_ < awake_until_ || has_jobs_) {
+  if (now_ < awake_until_ || has_posted_) {
     return Duration::zero();
   }
   bool must_poll = !active_.empty();
@@ -268,8 +271,8 @@ Duration Worker::plan_sleep() {
 
 bool Worker::run_round() {
   now_ = base::Clock::now();
-  bool worked = has_jobs_ && run_jobs();
-  if (poked_.load(std::memory_order_relaxed) && poked_.exchange(false)) {
+  bool worked = has_posted_ && run_posted();
+  if (activate_all_.load(std::memory_order_relaxed) && activate_all_.exchange(false)) {
     for (const auto& [task, owner] : tasks_) {
       activate(*task);
     }
@@ -296,20 +299,20 @@ bool Worker::run_round() {
   return worked;
 }
 
-bool Worker::run_jobs() {
+bool Worker::run_posted() {
   {
-    const std::lock_guard lock(jobs_mutex_);
-    running_jobs_.swap(jobs_);
-    has_jobs_ = false;
+    const std::lock_guard lock(posted_mutex_);
+    running_posted_.swap(posted_);
+    has_posted_ = false;
   }
-  for (const auto& job : running_jobs_) {
+  for (const auto& action : running_posted_) {
     try {
-      job();
+      action();
     } catch (...) {
       log_(LogLevel::error, base::current_error().what());
     }
   }
-  running_jobs_.clear();
+  running_posted_.clear();
   return true;
 }
 
@@ -371,7 +374,7 @@ void Worker::tick() {
   for (const auto& domain : domains_) {
     domain->poll_connections();
   }
-  // A task may adopt others, which would upset a walk over the map.
+  // A task may add other tasks, which would invalidate an iterator over the map.
   for (const auto& [task, owner] : tasks_) {
     advancing_.push_back(task);
   }

@@ -12,17 +12,18 @@
 #include <vector>
 
 #include "base/clock.hpp"
-#include "base/event.hpp"
 #include "base/fd.hpp"
+#include "base/latch.hpp"
 #include "base/log.hpp"
 #include "fabric/domain.hpp"
 
 namespace yonder::peer {
 
-/// What one round of work came to.
+/// The result of advancing a task.
 struct Activity {
   bool worked = false;
-  bool unfinished = false;  ///< It must be advanced again, though no descriptor will say so.
+  /// The task must be advanced again, though no file descriptor will signal that.
+  bool unfinished = false;
 
   Activity& operator|=(Activity other) {
     worked |= other.worked;
@@ -31,19 +32,19 @@ struct Activity {
   }
 };
 
-/// Something that lives on a Worker, with one socket. All its calls are made under the worker's
-/// lock. What they throw goes to close().
+/// A handler for one socket, which a Worker owns. All its calls are made under the worker's lock.
+/// If one of them throws, the worker passes the error to close().
 class Task {
  public:
   virtual ~Task() = default;
 
-  /// Returns whether that was work, as opposed to housekeeping.
+  /// Returns whether it received real work, as opposed to housekeeping such as a ping.
   virtual bool on_readable() = 0;
   /// Runs after on_readable(), on_tick() and Worker::activate(), and when the socket has room.
   virtual Activity advance() = 0;
-  /// Returns when to be called again, at the latest.
+  /// Returns the latest time at which it should be called again.
   virtual base::Time on_tick(base::Time now) = 0;
-  /// Must end in Worker::retire().
+  /// It must call Worker::retire().
   virtual void close(const Error& why) noexcept = 0;
 
  private:
@@ -54,11 +55,11 @@ class Task {
   bool retired_ = false;
 };
 
-/// An event loop with its domains and tasks. Its thread sleeps when idle and stands aside while a
-/// caller of wait() runs the loop, so that a small transfer pays for no hand-off.
+/// An event loop with its domains and tasks. Its thread sleeps when idle. A caller of wait() runs
+/// the loop in the thread's place, so that a small transfer needs no switch between threads.
 class Worker {
  public:
-  /// Takes the worker ahead of the threads that poll it.
+  /// Takes the worker's lock, with priority over the threads that are polling.
   class Lock {
    public:
     explicit Lock(Worker& worker);
@@ -72,22 +73,24 @@ class Worker {
 
   // Any thread may call these, without the lock.
 
-  /// Runs `job` under the lock, soon. It is dropped once the worker has stopped.
-  void post(std::function<void()> job);
-  /// Runs the loop, or sleeps, until the event or the deadline. Returns event.is_set().
-  bool wait(base::Event& event, base::Time deadline);
-  /// Call after starting work under the lock: the thread may be sleeping on older plans.
-  void nudge();
-  /// Has every task advanced soon. Unlike post(), it allocates nothing.
-  void poke();
+  /// Runs `action` soon, under the lock. It is dropped if the worker has stopped.
+  void post(std::function<void()> action);
+  /// Runs the loop, or sleeps, until the latch is set or the deadline passes. Returns
+  /// latch.is_set().
+  bool wait(base::Latch& latch, base::Time deadline);
+  /// Call this after starting work under the lock, because the thread may have gone to sleep
+  /// before.
+  void wake_if_asleep();
+  /// Makes every task advance soon. Unlike post(), it allocates nothing.
+  void activate_all();
   /// Closes all tasks and domains, and joins the thread.
   void stop(const Error& why);
 
-  // These need the lock.
+  // The caller of the following functions holds the lock.
 
   [[nodiscard]] unsigned index() const { return index_; }
   [[nodiscard]] bool stopped() const { return stopping_; }
-  /// As of the current round.
+  /// Returns the time at which the current round began.
   [[nodiscard]] base::Time now() const { return now_; }
   void set_now(base::Time now) { now_ = now; }
 
@@ -97,7 +100,8 @@ class Worker {
     adopt_task(std::move(task), socket);
     return result;
   }
-  /// Stops watching its socket, so call it before closing that. It is destroyed after this round.
+  /// Stops watching the task's socket, so call it before closing the socket. The task is destroyed
+  /// after this round.
   void retire(Task& task) noexcept;
   void activate(Task& task);
   void watch(Task& task, bool readable, bool writable);
@@ -106,13 +110,14 @@ class Worker {
   void tick_by(base::Time time) { next_tick_ = std::min(next_tick_, time); }
   /// Polls the sockets in every round for a while, because messages are on the critical path.
   void expect_messages();
-  /// Keeps polling for that long, because operations will come that no descriptor announces.
+  /// Keeps polling for that long, because operations will come that no file descriptor signals.
   void stay_awake(Duration duration) { awake_until_ = std::max(awake_until_, now_ + duration); }
-  /// Counts large transfers' steps, which must not stall when a waiting caller leaves.
+  /// Counts large transfers' steps in flight. While there are any, a caller that stops polling
+  /// wakes the thread at once, so that they do not stall.
   void add_bulk(int steps) { bulk_.store(bulk_.load() + steps, std::memory_order_relaxed); }
 
-  /// Opens it on first use. A host-only provider gets a new one each time, which lasts as long as
-  /// the caller keeps it.
+  /// Returns the provider's domain, which is opened on first use. A host-only provider gets a new
+  /// domain for each call, which lasts as long as the caller keeps it.
   std::shared_ptr<fabric::Domain> domain(const fabric::Provider& provider);
   [[nodiscard]] const std::vector<std::shared_ptr<fabric::Domain>>& domains() const {
     return domains_;
@@ -124,14 +129,14 @@ class Worker {
   /// Returns false if there was nothing to do, yet it is too early to sleep.
   bool work_or_sleep();
   void take_wakeup(const pollfd& signal);
-  /// How long the thread may sleep now.
+  /// Returns how long the thread may sleep now.
   Duration plan_sleep();
-  [[nodiscard]] bool caller_is_driving() const;
-  bool drive(base::Event& event, base::Time deadline);
+  [[nodiscard]] bool caller_is_polling() const;
+  bool poll_until(base::Latch& latch, base::Time deadline);
   void wake();
 
   bool run_round();
-  bool run_jobs();
+  bool run_posted();
   bool poll_sockets();
   bool advance_tasks();
   void tick();
@@ -158,22 +163,22 @@ class Worker {
   base::Time messages_until_{};
   base::Time next_tick_{};
 
-  std::mutex jobs_mutex_;
-  std::vector<std::function<void()>> jobs_;
-  std::vector<std::function<void()>> running_jobs_;
-  std::atomic<bool> has_jobs_ = false;
-  std::atomic<bool> poked_ = false;
+  std::mutex posted_mutex_;
+  std::vector<std::function<void()>> posted_;
+  std::vector<std::function<void()>> running_posted_;
+  std::atomic<bool> has_posted_ = false;
+  std::atomic<bool> activate_all_ = false;
 
-  std::atomic<unsigned> drivers_ = 0;
+  std::atomic<unsigned> polling_callers_ = 0;
   std::atomic<unsigned> sleepers_ = 0;
   std::atomic<int> bulk_ = 0;
-  std::atomic<base::Time> driver_left_{};
+  std::atomic<base::Time> caller_left_{};
   std::atomic<bool> asleep_ = false;
   std::atomic<bool> stopping_ = false;
 
-  // The thread's own.
+  // Only the worker's own thread uses these.
   std::vector<pollfd> watched_;
-  bool fabric_stirred_ = false;
+  bool fabric_was_readable_ = false;
   std::thread thread_;
 };
 

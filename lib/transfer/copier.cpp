@@ -10,12 +10,13 @@
 namespace yonder::transfer {
 namespace {
 
-/// Up to this many go to the copy engines, which need not wait for the application's kernels.
+/// Lists this short use the GPU's copy engines instead of a kernel, because those need not wait for
+/// the application's kernels.
 constexpr std::size_t few_copies = 2;
 
 }  // namespace
 
-bool Copying::finished() {
+bool PendingCopy::finished() {
   try {
     if (stream_ != nullptr && stream_->reached(ticket_)) {
       stream_ = nullptr;
@@ -27,7 +28,7 @@ bool Copying::finished() {
   return stream_ == nullptr;
 }
 
-void Copying::drain() noexcept {
+void PendingCopy::drain() noexcept {
   if (stream_ != nullptr) {
     stream_->drain();
   }
@@ -47,18 +48,18 @@ Copier::PerDevice& Copier::state_of(memory::Device& device) {
   return devices_.emplace_back(PerDevice{&device, device.open_stream(), nullptr});
 }
 
-base::Reason Copier::obstacle(memory::Device* device, std::size_t pieces) {
-  if (device == nullptr || pieces <= few_copies || device->kernel_obstacle().empty()) {
+base::Reason Copier::fallback_reason(memory::Device* device, std::size_t pieces) {
+  if (device == nullptr || pieces <= few_copies || device->no_kernel_reason().empty()) {
     return nullptr;
   }
-  base::Reason& reason = state_of(*device).obstacle;
+  base::Reason& reason = state_of(*device).fallback_reason;
   if (!reason) {
-    reason = base::reason("pieces are copied one by one: ", device->kernel_obstacle());
+    reason = base::reason("pieces are copied one by one: ", device->no_kernel_reason());
   }
   return reason;
 }
 
-Copying Copier::run(memory::Device* device, const CopyList& list) {
+PendingCopy Copier::run(memory::Device* device, const CopyList& list) {
   if (device == nullptr) {
     copy_on_cpu(list.copies, list.bypass_cache);
     return {};
@@ -72,15 +73,15 @@ Copying Copier::run(memory::Device* device, const CopyList& list) {
         stream.copy(copy);
       }
     }
-    return Copying(stream);
+    return PendingCopy(stream);
   } catch (...) {
     stream.drain();
     throw;
   }
 }
 
-Copying Copier::pull(memory::Device* device, const CopyList& list, const peer::Neighbour* process,
-                     Slot* bounce) {
+PendingCopy Copier::pull(memory::Device* device, const CopyList& list,
+                         const peer::LocalPeer* process, Slot* bounce) {
   if (bounce != nullptr) {
     first_leg_.clear();
     std::byte* next = bounce->data();
@@ -100,7 +101,7 @@ Copying Copier::pull(memory::Device* device, const CopyList& list, const peer::N
   return run(device, list);
 }
 
-void Copier::read_process(const peer::Neighbour& process, std::span<const memory::Copy> copies) {
+void Copier::read_process(const peer::LocalPeer& process, std::span<const memory::Copy> copies) {
   while (!copies.empty()) {
     const auto part = copies.first(std::min<std::size_t>(copies.size(), IOV_MAX));
     copies = copies.subspan(part.size());
@@ -113,7 +114,7 @@ void Copier::read_process(const peer::Neighbour& process, std::span<const memory
       total += copy.size;
     }
     if (const int number = process.read(to_, from_, total); number != 0) {
-      // A slower carrier then either works, or fails as it would have without this one.
+      // The job restarts on a slower transport, which either works or gives the proper error.
       base::fail(ErrorCode::fallback_refused, "cross-process copy failed (process_vm_readv: ",
                  std::generic_category().message(number), ")");
     }

@@ -8,21 +8,21 @@
 
 #include "base/reason.hpp"
 #include "memory/device.hpp"
-#include "peer/neighbour.hpp"
+#include "peer/local_peer.hpp"
 #include "transfer/slots.hpp"
 
 namespace yonder::transfer {
 
 /// Copies that a device may still be running.
-class Copying {
+class PendingCopy {
  public:
-  Copying() = default;
-  explicit Copying(memory::Stream& stream) : stream_(&stream), ticket_(stream.mark()) {}
+  PendingCopy() = default;
+  explicit PendingCopy(memory::Stream& stream) : stream_(&stream), ticket_(stream.mark()) {}
 
   [[nodiscard]] bool running() const { return stream_ != nullptr; }
-  /// Never blocks. After it throws, nothing is running either.
+  /// Returns whether the copies are done, without blocking. If it throws, they have stopped too.
   bool finished();
-  /// Blocks until nothing touches memory any more. finished() still tells how it went.
+  /// Blocks until the copies no longer touch memory. finished() still reports a failure afterwards.
   void drain() noexcept;
 
  private:
@@ -41,30 +41,32 @@ class Copier {
  public:
   static constexpr std::size_t scratch_pieces = 4096;
 
-  /// For the list of copies that run() or pull() finish before they return, or that are few.
+  /// Returns room for a copy list. The next call reuses it, so it suits only lists that run() or
+  /// pull() have read by the time they return: CPU copies, or very few GPU copies.
   std::span<memory::Copy> scratch();
 
-  /// On `device`, or on the CPU without one. A long list for a device must be in a pinned slot.
-  Copying run(memory::Device* device, const CopyList& list);
+  /// Runs the copies on `device`, or on the CPU if that is null. A kernel reads a long list later,
+  /// so such a list must lie in a pinned slot.
+  PendingCopy run(memory::Device* device, const CopyList& list);
 
-  /// The local path: copies from another process into memory on `device`, or into host memory. The
-  /// sources are mapped here, unless they are addresses in `process`. From the host to a device the
-  /// bytes pass through `bounce`.
-  Copying pull(memory::Device* device, const CopyList& list, const peer::Neighbour* process,
-               Slot* bounce);
+  /// Copies from another process on this host into memory on `device`, or into host memory. The
+  /// sources are addresses in `process` if that is given, and otherwise are mapped in this process.
+  /// From the host to a device, the bytes pass through `bounce`.
+  PendingCopy pull(memory::Device* device, const CopyList& list, const peer::LocalPeer* process,
+                   Slot* bounce);
 
-  /// Why run() would need a call for each of `pieces`. Null if it would not.
-  base::Reason obstacle(memory::Device* device, std::size_t pieces);
+  /// Returns why run() would copy that many pieces one by one instead of with a kernel, or null.
+  base::Reason fallback_reason(memory::Device* device, std::size_t pieces);
 
  private:
   struct PerDevice {
     memory::Device* device;
     std::unique_ptr<memory::Stream> stream;
-    base::Reason obstacle;
+    base::Reason fallback_reason;
   };
 
   PerDevice& state_of(memory::Device& device);
-  void read_process(const peer::Neighbour& process, std::span<const memory::Copy> copies);
+  void read_process(const peer::LocalPeer& process, std::span<const memory::Copy> copies);
 
   std::vector<PerDevice> devices_;
   std::vector<memory::Copy> scratch_;

@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::uint64_t cache_line = 64;
 
-/// memcpy does this by itself only for a single call that is larger than the cache.
+/// Copies with non-temporal stores. memcpy uses those only when a single call exceeds the cache.
 void copy_past_cache(const memory::Copy& copy) {
   std::uint64_t done = 0;
 #ifdef __SSE2__

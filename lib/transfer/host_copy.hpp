@@ -13,12 +13,12 @@
 
 namespace yonder::transfer {
 
-/// Transfers of this size would only flush the cache, so their destination is written past it.
+/// Transfers of this size would only flush the cache, so they use non-temporal stores.
 constexpr std::uint64_t uncached_transfer_bytes = std::uint64_t{16} << 20;
 
 void copy_on_cpu(std::span<const memory::Copy> copies, bool bypass_cache);
 
-/// Other threads may not see it until finish_stores_past_cache().
+/// Makes a non-temporal store, which other threads may not see until finish_stores_past_cache().
 template <typename Value>
 void store_past_cache(Value& to, const Value value) {
 #ifdef __SSE2__

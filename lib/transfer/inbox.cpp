@@ -14,11 +14,11 @@ namespace yonder::transfer {
 
 bool Inbox::deliver(peer::Session& sender, std::string_view message) {
   const std::lock_guard lock(mutex_);
-  if (letters_.size() >= capacity_) {
+  if (notifications_.size() >= capacity_) {
     turned_away_.emplace(&sender, sender.shared_from_this());
     return false;
   }
-  letters_.push_back({sender.shared_from_this(), std::string(message)});
+  notifications_.push_back({sender.shared_from_this(), std::string(message)});
   update_event_fd();
   arrived_.notify_one();
   return true;
@@ -29,38 +29,39 @@ void Inbox::forget(const peer::Session& sender) {
   turned_away_.erase(&sender);
 }
 
-std::optional<Inbox::Letter> Inbox::receive(base::Time deadline) {
+std::optional<Inbox::QueuedNotification> Inbox::receive(base::Time deadline) {
   std::unique_lock lock(mutex_);
-  const auto has_news = [&] { return closed_ || !letters_.empty(); };
+  const auto has_news = [&] { return closed_ || !notifications_.empty(); };
   // Even a wait that is over at once would cost a system call.
   if (base::Clock::now() < deadline) {
     arrived_.wait_until(lock, deadline, has_news);
   }
-  if (letters_.empty()) {
+  if (notifications_.empty()) {
     return std::nullopt;
   }
-  Letter letter = std::move(letters_.front());
-  letters_.pop_front();
+  QueuedNotification notification = std::move(notifications_.front());
+  notifications_.pop_front();
   update_event_fd();
-  if (letters_.size() <= capacity_ / 2) {
+  if (notifications_.size() <= capacity_ / 2) {
     for (const auto& [key, sender] : std::exchange(turned_away_, {})) {
       sender->post_to_link(0, [](peer::Link& link) { link.send(peer::Message::room); });
     }
   }
-  return letter;
+  return notification;
 }
 
-void Inbox::forward_to(std::function<void(Letter)> callback) {
+void Inbox::forward_to(std::function<void(QueuedNotification)> callback) {
   const std::lock_guard lock(mutex_);
   if (thread_.joinable()) {
     base::fail(ErrorCode::invalid_argument, "a context takes one callback for notifications");
   }
   thread_ = base::start_thread("yonder-notify", [self = shared_from_this(),
                                                  callback = std::move(callback)] {
-    while (std::optional<Letter> letter = self->receive(base::after(Duration::max()))) {
-      const std::shared_ptr<peer::Session> sender = letter->sender;
+    while (std::optional<QueuedNotification> notification =
+               self->receive(base::after(Duration::max()))) {
+      const std::shared_ptr<peer::Session> sender = notification->sender;
       try {
-        callback(std::move(*letter));
+        callback(std::move(*notification));
       } catch (...) {
         sender->node().log(LogLevel::error,
                            "the callback for notifications threw: ", base::current_error().what());
@@ -99,7 +100,7 @@ int Inbox::event_fd() {
 }
 
 void Inbox::update_event_fd() {
-  const bool due = !letters_.empty() || !ended_.empty();
+  const bool due = !notifications_.empty() || !ended_.empty();
   if (event_fd_ && std::exchange(readable_, due) != due) {
     eventfd_t ignored = 0;
     due ? eventfd_write(event_fd_.get(), 1) : eventfd_read(event_fd_.get(), &ignored);
@@ -109,7 +110,7 @@ void Inbox::update_event_fd() {
 void Inbox::close() noexcept {
   std::unique_lock lock(mutex_);
   closed_ = true;
-  const auto dropped = std::exchange(letters_, {});
+  const auto dropped = std::exchange(notifications_, {});
   turned_away_.clear();
   event_fd_.reset();
   arrived_.notify_all();

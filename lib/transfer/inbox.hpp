@@ -20,29 +20,29 @@ class Session;
 
 namespace yonder::transfer {
 
-/// What waits for the application: notifications, and the tags of transfers that have ended.
-/// Thread-safe.
+/// Queues what the application has yet to collect: notifications, and the tags of transfers that
+/// have ended. Thread-safe.
 class Inbox : public std::enable_shared_from_this<Inbox> {
  public:
-  struct Letter {
+  struct QueuedNotification {
     std::shared_ptr<peer::Session> sender;
     std::string message;
   };
 
   explicit Inbox(std::size_t capacity) : capacity_(capacity) {}
 
-  /// Returns false if it is full. The sender then gets Message::room once there is some.
+  /// Returns false if the inbox is full. The sender then gets Message::room once there is space.
   bool deliver(peer::Session& sender, std::string_view message);
   void forget(const peer::Session& sender);
-  std::optional<Letter> receive(base::Time deadline);
-  /// Starts a thread that receives every letter.
-  void forward_to(std::function<void(Letter)> callback);
+  std::optional<QueuedNotification> receive(base::Time deadline);
+  /// Starts a thread that passes every notification to `callback`.
+  void forward_to(std::function<void(QueuedNotification)> callback);
 
   void add_ended(std::uint64_t tag);
   std::optional<std::uint64_t> take_ended();
   int event_fd();
 
-  /// Ends that thread, and drops what is left. The callback itself may call this.
+  /// Ends the callback's thread and drops what is queued. The callback itself may call this.
   void close() noexcept;
 
  private:
@@ -51,7 +51,7 @@ class Inbox : public std::enable_shared_from_this<Inbox> {
   const std::size_t capacity_;
   std::mutex mutex_;
   std::condition_variable arrived_;
-  std::deque<Letter> letters_;
+  std::deque<QueuedNotification> notifications_;
   std::deque<std::uint64_t> ended_;
   std::map<const peer::Session*, std::shared_ptr<peer::Session>> turned_away_;
   base::Fd event_fd_;

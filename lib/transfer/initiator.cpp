@@ -5,30 +5,31 @@
 namespace yonder::transfer {
 namespace {
 
-/// Bounds the bytes that one round starts on, and so how long copying holds the lane.
+/// Limits the bytes that one advance() starts, and so how long CPU copies hold the worker's lock.
 constexpr std::uint64_t bytes_per_round = std::uint64_t{1} << 20;
 
-/// Enough to keep the wire busy. More would only lie ahead of small transfers and cancellations.
+/// Returns how many bytes of large transfers a link keeps in flight. This keeps the wire busy, and
+/// more would only delay small transfers and cancellations.
 std::uint64_t window_for(const peer::Link& link) {
-  return std::min(link.session().terms.slot_size, usual_slice_bytes) *
+  return std::min(link.session().parameters.slot_size, usual_slice_bytes) *
          (fabric::runs_on_nic(link.provider().name) ? 8 : 4);
 }
 
 }  // namespace
 
-Initiator::Initiator(peer::Link& link, Workshop& workshop, Scheduler& scheduler)
+Initiator::Initiator(peer::Link& link, StagingArea& staging, Scheduler& scheduler)
     : link_(link),
-      workshop_(workshop),
+      staging_(staging),
       scheduler_(scheduler),
-      cutter_(link),
+      slicer_(link),
       window_bytes_(window_for(link)) {}
 
-Appetite Initiator::appetite() const {
-  // Two steps at least, or there would be a gap after each large copy on a GPU.
+Credits Initiator::credits() const {
+  // At least two steps stay in flight, or the GPU would be idle after each large copy.
   const bool window_open = bulk_bytes_ < window_bytes_ || bulk_steps_ < 2;
   return {.small = running_.size() - bulk_steps_ < max_steps / 2,
           .bulk = bulk_steps_ < max_steps / 2 && window_open && !lacks_slot_ &&
-                  slots_held_ < workshop_.slots.fair_share(),
+                  slots_held_ < staging_.slots.fair_share(),
           .bulk_bytes_held = bulk_bytes_};
 }
 
@@ -39,7 +40,7 @@ peer::Activity Initiator::advance() {
   std::erase_if(running_, [&](Step* step) { return advance(*step, activity); });
 
   std::uint64_t bytes = 0;
-  while (std::optional<Assignment> assignment = scheduler_.take(link_, cutter_, appetite())) {
+  while (std::optional<Assignment> assignment = scheduler_.take(link_, slicer_, credits())) {
     bytes += assignment->slice.bytes;
     Step& step = start(std::move(*assignment));
     if (!advance(step, activity)) {
@@ -51,14 +52,14 @@ peer::Activity Initiator::advance() {
     }
   }
   if (lacked_slot && !lacks_slot_) {
-    workshop_.slots.withdraw(&link_);
+    staging_.slots.withdraw(&link_);
   }
   return activity;
 }
 
 Step& Initiator::start(Assignment assignment) {
   if (idle_.empty()) {
-    idle_.push_back(&steps_.emplace_back(link_, workshop_, mappings_,
+    idle_.push_back(&steps_.emplace_back(link_, staging_, mappings_,
                                          static_cast<std::uint32_t>(steps_.size())));
     idle_.reserve(max_steps);
     running_.reserve(max_steps);
@@ -107,7 +108,7 @@ void Initiator::stop(const Error& why) noexcept {
     finish(*step, &why);
   }
   running_.clear();
-  workshop_.slots.withdraw(&link_);
+  staging_.slots.withdraw(&link_);
 }
 
 }  // namespace yonder::transfer

@@ -11,7 +11,7 @@ namespace yonder::transfer {
 /// Runs this side's steps on one link, and keeps a window of them under way.
 class Initiator {
  public:
-  Initiator(peer::Link& link, Workshop& workshop, Scheduler& scheduler);
+  Initiator(peer::Link& link, StagingArea& staging, Scheduler& scheduler);
 
   peer::Activity advance();
   void on_answer(peer::Message type, base::Reader& in);
@@ -24,19 +24,19 @@ class Initiator {
   }
 
  private:
-  [[nodiscard]] Appetite appetite() const;
+  [[nodiscard]] Credits credits() const;
   Step& start(Assignment assignment);
   /// Returns whether the step is over.
   bool advance(Step& step, peer::Activity& activity);
   void finish(Step& step, const Error* interruption) noexcept;
 
   peer::Link& link_;
-  Workshop& workshop_;
+  StagingArea& staging_;
   Scheduler& scheduler_;
-  const Cutter cutter_;
+  const Slicer slicer_;
   const std::uint64_t window_bytes_;
 
-  Mappings mappings_;
+  MappingCache mappings_;
   std::deque<Step> steps_;  ///< A step's id is its index.
   std::vector<Step*> idle_;
   std::vector<Step*> running_;  ///< Oldest first.

@@ -8,7 +8,7 @@
 
 namespace yonder::transfer {
 
-std::string Way::explanation() const {
+std::string StepPath::explanation() const {
   std::vector<std::string> parts;
   if (connection_reason) {
     parts.push_back(*connection_reason);
@@ -16,20 +16,21 @@ std::string Way::explanation() const {
   if (initiator_reason) {
     parts.push_back(*initiator_reason);
   }
-  // The owner's words have a prefix. If the rest is the same, once is enough.
+  // The owner's reason has a prefix. If the rest repeats the initiator's reason, it is left out.
   if (owner_reason && !(initiator_reason && owner_reason->ends_with(*initiator_reason))) {
     parts.push_back(*owner_reason);
   }
   return base::join(parts, "; ");
 }
 
-void PathRecord::add(const Way& way, std::uint64_t bytes, unsigned lane) {
-  initiator_[static_cast<std::size_t>(way.initiator)] += bytes;
-  owner_[static_cast<std::size_t>(way.owner)] += bytes;
+void PathRecord::add(const StepPath& step_path, std::uint64_t bytes, unsigned lane) {
+  initiator_[static_cast<std::size_t>(step_path.initiator)] += bytes;
+  owner_[static_cast<std::size_t>(step_path.owner)] += bytes;
   lanes_ |= 1U << lane;
-  for (const auto reason : {&Way::initiator_reason, &Way::owner_reason, &Way::connection_reason}) {
-    if (way.*reason && !(first_reasons_.*reason)) {
-      first_reasons_.*reason = way.*reason;
+  for (const auto reason :
+       {&StepPath::initiator_reason, &StepPath::owner_reason, &StepPath::connection_reason}) {
+    if (step_path.*reason && !(first_reasons_.*reason)) {
+      first_reasons_.*reason = step_path.*reason;
     }
   }
 }

@@ -9,28 +9,29 @@
 #include <vector>
 
 #include "base/clock.hpp"
-#include "base/event.hpp"
+#include "base/latch.hpp"
 #include "base/reason.hpp"
 #include "transfer/plan.hpp"
 #include "yonder/transfer.hpp"
 
 namespace yonder::transfer {
 
-/// What takes a step's bytes from one process to the other, the fastest first.
-enum class Carrier : std::uint8_t {
-  local,   ///< The side whose memory changes copies from the other's.
-  bounce,  ///< The same, from a slab on the GPU into which the other side has copied.
-  relay,   ///< The same, from a slot in host memory.
-  wire,    ///< The provider.
+/// The mechanisms that carry a step's bytes between processes, from fastest to slowest.
+enum class Transport : std::uint8_t {
+  local,   ///< The process whose memory changes copies straight from the other's memory.
+  bounce,  ///< As local, but through a GPU slab that the other process fills.
+  relay,   ///< As local, but through a host slot that the other process fills.
+  wire,    ///< The libfabric provider reads or writes.
 };
 
-/// How one step's bytes go.
-struct Way {
+/// The route that each side of one step takes, and the reasons for any fallback.
+struct StepPath {
   Route initiator = Route::direct;
   Route owner = Route::direct;
   base::Reason initiator_reason;
   base::Reason owner_reason;
-  base::Reason connection_reason;  ///< Why not the local path, a better provider or more lanes.
+  /// Why the connection lacks the local path, a better provider or more lanes.
+  base::Reason connection_reason;
 
   [[nodiscard]] bool is_fallback() const {
     return initiator_reason || owner_reason || connection_reason;
@@ -38,10 +39,10 @@ struct Way {
   [[nodiscard]] std::string explanation() const;
 };
 
-/// The sum of a transfer's steps.
+/// Adds up the paths of a transfer's steps, for Transfer::path().
 class PathRecord {
  public:
-  void add(const Way& way, std::uint64_t bytes, unsigned lane);
+  void add(const StepPath& step_path, std::uint64_t bytes, unsigned lane);
   [[nodiscard]] Route route() const { return std::max(busiest(initiator_), busiest(owner_)); }
   [[nodiscard]] Path path(const std::string& provider) const;
 
@@ -52,23 +53,23 @@ class PathRecord {
   BytesByRoute initiator_{};
   BytesByRoute owner_{};
   std::uint32_t lanes_ = 0;
-  Way first_reasons_;
+  StepPath first_reasons_;
 };
 
-/// One transfer. What is not constant after its start is guarded by its Scheduler's lock.
+/// One transfer. The fields that change after its start are guarded by its Scheduler's lock.
 struct Job {
   using Queue = std::list<std::shared_ptr<Job>>;
 
-  /// Gives up what keeps regions, buffers and the connection alive.
-  void let_go() {
+  /// Drops the references that keep regions, buffers and the connection alive.
+  void release_references() {
     layout = {};
     plan.reset();
     only_remote.reset();
-    only_place.block.reset();
-    milestone.reset();
+    only_local_buffer.block.reset();
+    stream_event.reset();
   }
 
-  [[nodiscard]] std::uint64_t uncut_bytes() const { return layout.bytes - bytes_cut; }
+  [[nodiscard]] std::uint64_t unsliced_bytes() const { return layout.bytes - sliced_bytes; }
   [[nodiscard]] Error timeout_error(Duration allowed) const;
 
   std::shared_ptr<peer::Session> session;
@@ -76,39 +77,42 @@ struct Job {
   bool allow_fallback = true;
   base::Time started;
   Duration timeout{};
-  std::unique_ptr<memory::Milestone> milestone;  ///< That it waits for before it begins.
-  std::string notice;
-  bool notice_is_due = false;  ///< The peer has yet to accept it.
+  /// The job does not begin until the application's stream has reached this event.
+  std::unique_ptr<memory::StreamEvent> stream_event;
+  std::string notification;
+  bool notification_is_due = false;  ///< The peer has yet to accept the notification.
 
-  /// Points into `plan`, or else into the three fields after it.
+  /// Points into `plan` for a batch, and into the three `only_` fields for a single range.
   Layout layout;
   std::shared_ptr<const Plan> plan;
   Segment only_segment;
   std::shared_ptr<peer::Remote> only_remote;
-  Place only_place;
+  LocalBuffer only_local_buffer;
 
-  Queue* queue = nullptr;  ///< Null once nothing is left to do.
+  /// The scheduler's queue that holds this job, or null once the job has ended.
+  Queue* queue = nullptr;
   Queue::iterator place_in_queue;
   std::size_t next_segment = 0;
-  std::uint64_t next_offset = 0;  ///< Within that segment.
-  std::uint64_t bytes_cut = 0;
+  std::uint64_t next_offset = 0;  ///< The bytes of next_segment that are already sliced.
+  std::uint64_t sliced_bytes = 0;
   unsigned steps = 0;
   bool first_lane_only = false;
   std::uint32_t attached_lanes = 1;
-  Carrier best_carrier = Carrier::local;
-  base::Reason demoted_because;  ///< Why it started over with a slower one.
+  Transport best_transport = Transport::local;
+  base::Reason demoted_because;  ///< Why the job restarted on a slower transport.
 
   std::atomic<bool> aborted = false;
   base::Time aborted_at;
   std::optional<Error> error;
   PathRecord path;
-  std::vector<std::unique_ptr<memory::Hold>> holds;
+  std::vector<std::unique_ptr<memory::StreamWait>> stream_waits;
   std::optional<std::uint64_t> tag;
   std::atomic<bool> has_tag = false;
   Transfer::Callback callback;
   std::atomic<bool> has_callback = false;
-  bool callback_is_due = false;  ///< It was set before the end, so the callback thread runs it.
-  base::Event ended;
+  /// The callback was set before the job ended, so the callback thread runs it.
+  bool callback_is_due = false;
+  base::Latch ended;
 };
 
 }  // namespace yonder::transfer

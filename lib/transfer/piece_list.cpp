@@ -46,19 +46,19 @@ void put_pieces(base::Writer& out, const Layout& layout, const Slice& slice, boo
   }
 }
 
-PieceSummary summarize_pieces(base::Reader in, const peer::Grants& grants, Access access) {
+PieceSummary summarize_pieces(base::Reader in, const peer::ExportTable& exports, Access access) {
   const std::size_t count = in.count(plain_entry_size);
-  return {grants.require(in.get<std::uint64_t>(), access).range().device, count};
+  return {exports.require(in.get<std::uint64_t>(), access).range().device, count};
 }
 
-CopyList get_pieces(base::Reader& in, const peer::Grants& grants, Access access,
+CopyList get_pieces(base::Reader& in, const peer::ExportTable& exports, Access access,
                     const Counterpart& counterpart, std::span<memory::Copy> room) {
-  const PieceSummary summary = summarize_pieces(in, grants, access);
+  const PieceSummary summary = summarize_pieces(in, exports, access);
   const std::size_t entry = entry_size(counterpart.origin.has_value());
   in.require(in.count(entry) <= room.size(), "it has too many pieces");
   CopyList list{room.first(summary.count)};
   for (std::span<memory::Copy> rest = list.copies; !rest.empty();) {
-    const peer::Exposure& region = grants.require(in.get<std::uint64_t>(), access);
+    const peer::ExposedRegion& region = exports.require(in.get<std::uint64_t>(), access);
     const fabric::Range range = region.range();
     const std::size_t count = in.count(entry);
     in.require(count > 0 && count <= rest.size() && range.device == summary.device,
@@ -74,7 +74,7 @@ CopyList get_pieces(base::Reader& in, const peer::Grants& grants, Access access,
       }
       in.require(memory::fits(other, size, counterpart.size),
                  "a piece lies outside its slot or source");
-      // By number, because a source in another process has no pointer here to start from.
+      // This adds integers, because `data` is null when the source is in another process.
       auto* const far_end = reinterpret_cast<std::byte*>(  // NOLINT(*-int-to-ptr)
           reinterpret_cast<std::uintptr_t>(counterpart.data) + other);
       copy = access == Access::read ? memory::Copy{far_end, range.data + offset, size}

@@ -11,11 +11,12 @@ namespace {
 
 using memory::fits;
 
-/// A list this long outgrows a core's cache, and fetching its old lines would take longer than
-/// making it.
+/// A list this long outgrows a core's cache. It is written with non-temporal stores, because
+/// loading the cache lines that it overwrites would take longer than building it.
 constexpr std::uint64_t uncached_list_pieces = 65536;
 
-/// Saturates, so that an overflow fails the range check instead of wrapping into it.
+/// Returns `first + stride * index`. It saturates, so that an overflow fails the range check
+/// instead of wrapping into the valid range.
 std::uint64_t nth(std::uint64_t first, std::uint64_t stride, std::uint64_t index) {
   std::uint64_t result = 0;
   const bool overflows = __builtin_mul_overflow(stride, index, &result) ||
@@ -28,8 +29,9 @@ bool fits(const Piece& piece, std::uint64_t region_size, std::uint64_t local_siz
          fits(piece.local_offset, piece.size, local_size);
 }
 
-// The forms of a list of pieces. all_fit() is a quick test that may say no to a good list, at()
-// saturates, and operator[] is for a list that has passed.
+// Each of the next three structs is one form of a list of pieces. all_fit() is a quick range check
+// that may reject a valid list, which is then checked piece by piece with at(). operator[] does not
+// guard against overflow, so it is only for a list that has passed the check.
 
 struct Listed {
   std::span<const Piece> pieces;
@@ -64,7 +66,8 @@ struct Paged {
   std::span<const std::uint64_t> remote;
   std::span<const std::uint64_t> local;
 
-  /// Without a branch, so that it vectorises: a bad number sets the top bit of one of the terms.
+  /// Returns whether all numbers are below `end`. It has no branch, so that it vectorises: a number
+  /// that is too large sets the top bit of one of the two terms.
   static bool all_below(std::span<const std::uint64_t> numbers, std::uint64_t end) {
     std::uint64_t signs = 0;
     for (const std::uint64_t number : numbers) {
@@ -109,8 +112,9 @@ struct Appended {
   std::uint64_t largest = 0;
 };
 
-/// Writes segments like `origin` from `first` on, and merges neighbours. The arguments are copies,
-/// so that the compiler can keep them in registers across the stores.
+/// Writes the pieces as segments from `first` on, and merges adjacent ones. `origin` gives the
+/// local base address and the indices. The arguments are passed by value, so that the compiler can
+/// keep them in registers across the stores.
 template <bool BypassCache, typename Pieces>
 Appended append(const Pieces pieces, Segment* const first, bool may_extend, const Segment origin) {
   Appended appended;
@@ -138,7 +142,7 @@ Appended append(const Pieces pieces, Segment* const first, bool may_extend, cons
       growing.size += piece.size;
     } else {
       write_out();
-      growing = {at, piece.remote_offset, piece.size, origin.remote, origin.place};
+      growing = {at, piece.remote_offset, piece.size, origin.remote, origin.local_buffer};
     }
     appended.bytes += piece.size;
   }
@@ -157,19 +161,19 @@ std::uint32_t Plan::remote_index(const peer::Remote& remote) const {
   return found != indices_.end() ? found->second : static_cast<std::uint32_t>(remotes_.size());
 }
 
-std::uint32_t Plan::place_index(const Place& place) const {
-  const auto fresh = static_cast<std::uint32_t>(places_.size());
-  if (place.block) {
-    const auto found = indices_.find(place.block.get());
+std::uint32_t Plan::local_buffer_index(const LocalBuffer& local_buffer) const {
+  const auto fresh = static_cast<std::uint32_t>(local_buffers_.size());
+  if (local_buffer.block) {
+    const auto found = indices_.find(local_buffer.block.get());
     return found != indices_.end() ? found->second : fresh;
   }
-  if (places_.empty() || places_.back().block ||
-      places_.back().range.device != place.range.device) {
+  if (local_buffers_.empty() || local_buffers_.back().block ||
+      local_buffers_.back().range.device != local_buffer.range.device) {
     return fresh;
   }
-  // Plain host memory is reached by address alone, so one place serves for all of it.
-  const fabric::Range& last = places_.back().range;
-  const bool same = last.data == place.range.data && last.size == place.range.size;
+  // Unregistered host memory needs only its address, so one LocalBuffer serves for all of it.
+  const fabric::Range& last = local_buffers_.back().range;
+  const bool same = last.data == local_buffer.range.data && last.size == local_buffer.range.size;
   return last.device == nullptr || same ? fresh - 1 : fresh;
 }
 
@@ -183,18 +187,18 @@ void Plan::add_pieces(const RemotePointer& remote, Span local, const Pieces& pie
   if (count > max_pieces - before) {
     base::fail(ErrorCode::limit_exceeded, "a batch holds at most ", max_pieces, " pieces");
   }
-  Place place = Place::of(local);
+  LocalBuffer local_buffer = LocalBuffer::of(local);
   if (!pieces.all_fit(remote->descriptor.size, local.size())) {
     require_each_fits(pieces, remote->descriptor, local.size());
   }
   const std::uint32_t in_remote = remote_index(*remote);
-  const std::uint32_t in_place = place_index(place);
+  const std::uint32_t in_local_buffer = local_buffer_index(local_buffer);
 
   segments_.resize(before + count);
   Segment* const first = segments_.data() + before;
   const bool may_extend =
-      before > 0 && first[-1].remote == in_remote && first[-1].place == in_place;
-  const Segment origin(static_cast<std::byte*>(local.data()), 0, 0, in_remote, in_place);
+      before > 0 && first[-1].remote == in_remote && first[-1].local_buffer == in_local_buffer;
+  const Segment origin(static_cast<std::byte*>(local.data()), 0, 0, in_remote, in_local_buffer);
   const Appended appended = count < uncached_list_pieces
                                 ? append<false>(pieces, first, may_extend, origin)
                                 : append<true>(pieces, first, may_extend, origin);
@@ -206,11 +210,11 @@ void Plan::add_pieces(const RemotePointer& remote, Span local, const Pieces& pie
     remotes_.push_back(remote);
     indices_.emplace(remote.get(), in_remote);
   }
-  if (in_place == places_.size()) {
-    if (place.block) {
-      indices_.emplace(place.block.get(), in_place);
+  if (in_local_buffer == local_buffers_.size()) {
+    if (local_buffer.block) {
+      indices_.emplace(local_buffer.block.get(), in_local_buffer);
     }
-    places_.push_back(std::move(place));
+    local_buffers_.push_back(std::move(local_buffer));
   }
 }
 
@@ -235,7 +239,7 @@ void Plan::add_pages(const RemotePointer& remote, Span local, std::uint64_t page
 void Plan::clear() noexcept {
   segments_.clear();
   remotes_.clear();
-  places_.clear();
+  local_buffers_.clear();
   indices_.clear();
   bytes_ = largest_ = 0;
 }

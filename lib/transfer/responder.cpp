@@ -12,9 +12,9 @@ namespace yonder::transfer {
 namespace {
 
 using peer::Message;
-using peer::Reach;
+using peer::SlotAccess;
 
-/// Above the longest list of pieces, so that queued requests take bounded memory.
+/// This exceeds the longest valid list of pieces, and bounds the memory that queued requests take.
 constexpr std::size_t max_request_bytes = std::size_t{160} << 10;
 
 }  // namespace
@@ -22,126 +22,127 @@ constexpr std::size_t max_request_bytes = std::size_t{160} << 10;
 void Responder::on_request(Message type, base::Reader& in) {
   const auto id = in.get<std::uint32_t>();
   in.require(id < max_steps && in.rest().size() <= max_request_bytes, "the step is over a limit");
-  while (errands_.size() <= id) {
-    errands_.emplace_back();
+  while (requests_.size() <= id) {
+    requests_.emplace_back();
   }
-  Errand& errand = errands_[id];
-  errand.id = id;
-  const bool leased = errand.state == Errand::State::leased;
+  PeerRequest& request = requests_[id];
+  request.id = id;
+  const bool leased = request.phase == PeerRequest::Phase::leased;
   if (type == Message::settle) {
     try {
       settle(in);
       link_.send(Message::done).put(id).text("");
     } catch (const Error& failure) {
-      in.require(leased || errand.state == Errand::State::idle, "the step is busy");
-      refuse(errand, failure);
+      in.require(leased || request.phase == PeerRequest::Phase::idle, "the step is busy");
+      refuse(request, failure);
     }
     return;
   }
   if (type == Message::release) {
-    in.require(leased || errand.state == Errand::State::idle, "the step is busy");
-    reset(errand);
+    in.require(leased || request.phase == PeerRequest::Phase::idle, "the step is busy");
+    reset(request);
     return;
   }
-  in.require(type == Message::commit ? leased : errand.state == Errand::State::idle,
+  in.require(type == Message::commit ? leased : request.phase == PeerRequest::Phase::idle,
              "the step is in another state");
-  errand.request = type;
+  request.type = type;
   const bool overtakes = type != Message::commit && !queued_.empty();
-  if (overtakes || !attempt(errand, in.rest())) {
-    errand.body.assign(in.rest().begin(), in.rest().end());
-    errand.state = Errand::State::queued;
-    queued_.push_back(&errand);
+  if (overtakes || !attempt(request, in.rest())) {
+    request.body.assign(in.rest().begin(), in.rest().end());
+    request.phase = PeerRequest::Phase::queued;
+    queued_.push_back(&request);
   }
 }
 
-bool Responder::attempt(Errand& errand, base::ByteView body) {
+bool Responder::attempt(PeerRequest& request, base::ByteView body) {
   try {
     base::Reader in(body);
-    if (errand.request == Message::commit) {
-      commit(errand, in);
-    } else if (!(errand.request == Message::fetch  ? fetch(errand, in)
-                 : errand.request == Message::pull ? pull(errand, in)
-                                                   : reserve(errand, in))) {
+    if (request.type == Message::commit) {
+      commit(request, in);
+    } else if (!(request.type == Message::fetch  ? fetch(request, in)
+                 : request.type == Message::pull ? pull(request, in)
+                                                 : reserve(request, in))) {
       return false;
     }
   } catch (const Error& failure) {
-    workshop_.slots.withdraw(&link_);
-    refuse(errand, failure);
+    staging_.slots.withdraw(&link_);
+    refuse(request, failure);
     return true;
   }
-  if (errand.copying.running()) {
-    errand.state = Errand::State::copying;
-    copying_.push_back(&errand);
+  if (request.copying.running()) {
+    request.phase = PeerRequest::Phase::copying;
+    copying_.push_back(&request);
   } else {
-    answer(errand);
+    answer(request);
   }
   return true;
 }
 
-bool Responder::acquire_slot(Errand& errand, memory::Device* device, bool for_wire) {
-  if (slots_held_ < workshop_.slots.fair_share()) {
-    errand.slot = workshop_.slots.acquire(&link_, device, for_wire ? &link_.registrar() : nullptr);
-    slots_held_ += errand.slot != nullptr ? 1 : 0;
+bool Responder::acquire_slot(PeerRequest& request, memory::Device* device, bool for_wire) {
+  if (slots_held_ < staging_.slots.fair_share()) {
+    request.slot = staging_.slots.acquire(&link_, device, for_wire ? &link_.registrar() : nullptr);
+    slots_held_ += request.slot != nullptr ? 1 : 0;
   }
-  return errand.slot != nullptr;
+  return request.slot != nullptr;
 }
 
-bool Responder::acquire_lease(Errand& errand, memory::Device* device) {
-  if (!acquire_slot(errand, device, errand.reach == Reach::by_key)) {
+bool Responder::acquire_lease(PeerRequest& request, memory::Device* device) {
+  if (!acquire_slot(request, device, request.slot_access == SlotAccess::by_key)) {
     return false;
   }
-  if (errand.reach == Reach::device_mapping) {
-    errand.slab = &errand.slot->shared_slab(*device);
-  } else if (errand.reach == Reach::by_key && !link_.provider().host_only()) {
-    errand.slab = workshop_.slots.registered_slab(*errand.slot, device, link_.registrar());
+  if (request.slot_access == SlotAccess::device_mapping) {
+    request.slab = &request.slot->shared_slab(*device);
+  } else if (request.slot_access == SlotAccess::by_key && !link_.provider().host_only()) {
+    request.slab = staging_.slots.registered_slab(*request.slot, device, link_.registrar());
   }
   return true;
 }
 
-bool Responder::reserve(Errand& errand, base::Reader& in) {
-  const peer::Exposure& region = link_.grants().require(in.get<std::uint64_t>(), Access::write);
-  return acquire_lease(errand, region.range().device);
+bool Responder::reserve(PeerRequest& request, base::Reader& in) {
+  const peer::ExposedRegion& region =
+      link_.exports().require(in.get<std::uint64_t>(), Access::write);
+  return acquire_lease(request, region.range().device);
 }
 
-bool Responder::fetch(Errand& errand, base::Reader& in) {
-  errand.reach = in.get<Reach>();
-  in.require(errand.reach == Reach::by_key || link_.session().neighbour() != nullptr,
+bool Responder::fetch(PeerRequest& request, base::Reader& in) {
+  request.slot_access = in.get<SlotAccess>();
+  in.require(request.slot_access == SlotAccess::by_key || link_.session().local_peer() != nullptr,
              "the peer is not on the local path");
-  const PieceSummary summary = summarize_pieces(in, link_.grants(), Access::read);
-  in.require(
-      errand.reach <= (summary.device != nullptr ? Reach::device_mapping : Reach::host_mapping),
-      "it asks for a kind of slot that the region cannot have");
-  if (!acquire_lease(errand, summary.device)) {
+  const PieceSummary summary = summarize_pieces(in, link_.exports(), Access::read);
+  in.require(request.slot_access <= (summary.device != nullptr ? SlotAccess::device_mapping
+                                                               : SlotAccess::host_mapping),
+             "it asks for a kind of slot that the region cannot have");
+  if (!acquire_lease(request, summary.device)) {
     return false;
   }
   const CopyList list =
-      get_pieces(in, link_.grants(), Access::read, errand.payload(), errand.slot->list());
-  errand.obstacle = workshop_.copier.obstacle(summary.device, summary.count);
-  errand.copying = workshop_.copier.run(summary.device, list);
+      get_pieces(in, link_.exports(), Access::read, request.payload(), request.slot->list());
+  request.fallback_reason = staging_.copier.fallback_reason(summary.device, summary.count);
+  request.copying = staging_.copier.run(summary.device, list);
   return true;
 }
 
-void Responder::commit(Errand& errand, base::Reader& in) {
+void Responder::commit(PeerRequest& request, base::Reader& in) {
   const bool bypass_cache = in.flag();
-  const PieceSummary summary = summarize_pieces(in, link_.grants(), Access::write);
-  Slot& slot = *errand.slot;
-  if (errand.slab != nullptr) {
-    in.require(summary.device == errand.slab->range().device, "the slot is for other memory");
+  const PieceSummary summary = summarize_pieces(in, link_.exports(), Access::write);
+  Slot& slot = *request.slot;
+  if (request.slab != nullptr) {
+    in.require(summary.device == request.slab->range().device, "the slot is for other memory");
     summary.device->flush_rdma_writes();
   } else if (summary.device != nullptr) {
     slot.pin_for(*summary.device);
   }
-  CopyList list = get_pieces(in, link_.grants(), Access::write, errand.payload(), slot.list());
+  CopyList list = get_pieces(in, link_.exports(), Access::write, request.payload(), slot.list());
   list.bypass_cache = bypass_cache;
-  errand.obstacle = workshop_.copier.obstacle(summary.device, summary.count);
-  errand.copying = workshop_.copier.run(summary.device, list);
+  request.fallback_reason = staging_.copier.fallback_reason(summary.device, summary.count);
+  request.copying = staging_.copier.run(summary.device, list);
 }
 
 void Responder::settle(base::Reader& in) {
   const auto handle = in.get<std::uint64_t>();
   const Memory theirs = peer::get_memory(in);
   memory::Device* device =
-      handle == 0 ? nullptr : link_.grants().require(handle, Access::write).range().device;
+      handle == 0 ? nullptr : link_.exports().require(handle, Access::write).range().device;
   if (link_.provider().host_only() && (device != nullptr || theirs != Memory::host())) {
     // The provider may have copied here even if only the initiator's memory is on a GPU.
     (device != nullptr ? *device : memory::device(theirs)).finish_default_stream();
@@ -151,8 +152,8 @@ void Responder::settle(base::Reader& in) {
   }
 }
 
-bool Responder::pull(Errand& errand, base::Reader& in) {
-  const peer::Neighbour* writer = link_.session().neighbour();
+bool Responder::pull(PeerRequest& request, base::Reader& in) {
+  const peer::LocalPeer* writer = link_.session().local_peer();
   in.require(writer != nullptr, "the peer is not on the local path");
   const Memory source_memory = peer::get_memory(in);
   const auto address = in.get<std::uint64_t>();
@@ -161,17 +162,18 @@ bool Responder::pull(Errand& errand, base::Reader& in) {
   const auto offset = in.get<std::uint64_t>();
   const bool relayed = in.flag();
   const bool bypass_cache = in.flag();
-  const PieceSummary summary = summarize_pieces(in, link_.grants(), Access::write);
+  const PieceSummary summary = summarize_pieces(in, link_.exports(), Access::write);
   memory::Device* device = summary.device;
   const bool from_host = source_memory.kind == Memory::Kind::host;
   in.require(from_host || source_memory.kind == memory_of(device).kind, "it mixes kinds of GPU");
 
-  // Without a handle, host pieces are addresses that the kernel checks, and GPU memory is ours.
+  // Without a handle, the sources are plain addresses. The kernel checks those of host memory, and
+  // those of GPU memory are allowed only when the writer is this same process.
   Counterpart source{nullptr, UINT64_MAX, 0};
   if (!handle.empty()) {
-    errand.mapping = mappings_.get(from_host ? memory::host() : *device, handle, offset, size,
-                                   link_.worker().now());
-    source = {const_cast<std::byte*>(errand.mapping.get()), size,  // NOLINT(*-const-cast)
+    request.mapping = mappings_.get(from_host ? memory::host() : *device, handle, offset, size,
+                                    link_.worker().now());
+    source = {const_cast<std::byte*>(request.mapping.get()), size,  // NOLINT(*-const-cast)
               relayed ? std::nullopt : std::optional(address)};
   } else if (!from_host) {
     in.require(writer->is_this_process(), "it names GPU memory without a handle");
@@ -181,72 +183,73 @@ bool Responder::pull(Errand& errand, base::Reader& in) {
     }
   }
   const bool bounces = from_host && device != nullptr;
-  if (device != nullptr && (bounces || summary.count > 1) && !acquire_slot(errand, device, false)) {
+  if (device != nullptr && (bounces || summary.count > 1) &&
+      !acquire_slot(request, device, false)) {
     return false;
   }
   CopyList list =
-      get_pieces(in, link_.grants(), Access::write, source,
-                 errand.slot != nullptr ? errand.slot->list() : workshop_.copier.scratch());
+      get_pieces(in, link_.exports(), Access::write, source,
+                 request.slot != nullptr ? request.slot->list() : staging_.copier.scratch());
   list.bypass_cache = bypass_cache;
-  in.require(!bounces || list.bytes <= errand.slot->size(), "its pieces overfill a slot");
-  errand.signal = link_.session().terms.beacon->signal_copy();
+  in.require(!bounces || list.bytes <= request.slot->size(), "its pieces overfill a slot");
+  request.copy_guard = link_.session().parameters.control_page->signal_copy();
   if (writer->has_cut_us_off()) {
     base::fail(ErrorCode::disconnected, "the writer has taken its memory back");
   }
-  errand.obstacle = workshop_.copier.obstacle(device, summary.count);
-  errand.copying =
-      workshop_.copier.pull(device, list, from_host && handle.empty() ? writer : nullptr,
-                            bounces ? errand.slot : nullptr);
+  request.fallback_reason = staging_.copier.fallback_reason(device, summary.count);
+  request.copying =
+      staging_.copier.pull(device, list, from_host && handle.empty() ? writer : nullptr,
+                           bounces ? request.slot : nullptr);
   return true;
 }
 
-void Responder::answer(Errand& errand) {
-  const bool leases = errand.request == Message::fetch || errand.request == Message::reserve;
+void Responder::answer(PeerRequest& request) {
+  const bool leases = request.type == Message::fetch || request.type == Message::reserve;
   base::Writer out = link_.send(leases ? Message::lease : Message::done);
-  peer::put_reason(out.put(errand.id), errand.obstacle);
+  peer::put_reason(out.put(request.id), request.fallback_reason);
   if (!leases) {
-    return reset(errand);
+    return reset(request);
   }
-  errand.state = Errand::State::leased;
-  errand.leased_at = link_.worker().now();
-  Slab* const slab = errand.slab;
-  if (errand.reach != Reach::by_key) {
-    return peer::put_share(out, slab != nullptr ? slab->share() : errand.slot->share());
+  request.phase = PeerRequest::Phase::leased;
+  request.leased_at = link_.worker().now();
+  Slab* const slab = request.slab;
+  if (request.slot_access != SlotAccess::by_key) {
+    return peer::put_share(out, slab != nullptr ? slab->share() : request.slot->share());
   }
-  auto& registrations = slab != nullptr ? slab->registrations() : errand.slot->registrations();
-  fabric::put_key(out.flag(slab != nullptr), registrations.require(link_.registrar()).key());
+  auto& mr_cache = slab != nullptr ? slab->mr_cache() : request.slot->mr_cache();
+  fabric::put_key(out.flag(slab != nullptr), mr_cache.require(link_.registrar()).key());
 }
 
-void Responder::refuse(Errand& errand, const Error& why) {
-  reset(errand);
+void Responder::refuse(PeerRequest& request, const Error& why) {
+  reset(request);
   base::Writer out = link_.send(Message::failed);
-  peer::put_error(out.put(errand.id), why);
+  peer::put_error(out.put(request.id), why);
 }
 
-void Responder::reset(Errand& errand) noexcept {
-  std::exchange(errand.copying, {}).drain();
-  if (errand.slot != nullptr) {
-    workshop_.slots.release(std::exchange(errand.slot, nullptr));
+void Responder::reset(PeerRequest& request) noexcept {
+  std::exchange(request.copying, {}).drain();
+  if (request.slot != nullptr) {
+    staging_.slots.release(std::exchange(request.slot, nullptr));
     --slots_held_;
   }
-  errand.signal.reset();
-  errand.mapping.reset();
-  errand.obstacle.reset();
-  errand.slab = nullptr;
-  errand.reach = Reach::by_key;
-  errand.state = Errand::State::idle;
+  request.copy_guard.reset();
+  request.mapping.reset();
+  request.fallback_reason.reset();
+  request.slab = nullptr;
+  request.slot_access = SlotAccess::by_key;
+  request.phase = PeerRequest::Phase::idle;
 }
 
 peer::Activity Responder::advance() {
   peer::Activity activity;
-  activity.worked = 0 < std::erase_if(copying_, [&](Errand* errand) {
+  activity.worked = 0 < std::erase_if(copying_, [&](PeerRequest* request) {
                       try {
-                        if (!errand->copying.finished()) {
+                        if (!request->copying.finished()) {
                           return false;
                         }
-                        answer(*errand);
+                        answer(*request);
                       } catch (const Error& failure) {
-                        refuse(*errand, failure);
+                        refuse(*request, failure);
                       }
                       return true;
                     });
@@ -254,37 +257,38 @@ peer::Activity Responder::advance() {
     queued_.erase(queued_.begin());
     activity.worked = true;
   }
-  // A slot that the peer itself gives back comes with a message. Those of other links do not.
+  // A slot that this peer returns is announced by a message. A slot that another link returns is
+  // not, so queued requests have to poll for it.
   activity.unfinished =
-      !copying_.empty() || (!queued_.empty() && slots_held_ < workshop_.slots.fair_share());
+      !copying_.empty() || (!queued_.empty() && slots_held_ < staging_.slots.fair_share());
   return activity;
 }
 
 base::Time Responder::on_tick(base::Time now) {
-  const Duration patience = link_.node().settings().peer_timeout;
-  for (const Errand& errand : errands_) {
-    if (errand.state == Errand::State::leased && now - errand.leased_at > patience &&
-        workshop_.slots.has_waiters()) {
+  const Duration timeout = link_.node().settings().peer_timeout;
+  for (const PeerRequest& request : requests_) {
+    if (request.phase == PeerRequest::Phase::leased && now - request.leased_at > timeout &&
+        staging_.slots.has_waiters()) {
       base::fail(ErrorCode::limit_exceeded, "the peer has sat on a staging slot for ",
-                 base::in_seconds(patience), " while others wait for one");
+                 base::in_seconds(timeout), " while others wait for one");
     }
   }
   return mappings_.expire(now);
 }
 
 void Responder::finish_copies() noexcept {
-  for (Errand* errand : copying_) {
-    errand->copying.drain();
+  for (PeerRequest* request : copying_) {
+    request->copying.drain();
   }
 }
 
 void Responder::stop() noexcept {
-  for (Errand& errand : errands_) {
-    reset(errand);
+  for (PeerRequest& request : requests_) {
+    reset(request);
   }
   queued_.clear();
   copying_.clear();
-  workshop_.slots.withdraw(&link_);
+  staging_.slots.withdraw(&link_);
 }
 
 }  // namespace yonder::transfer

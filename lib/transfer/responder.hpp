@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "peer/link.hpp"
-#include "peer/neighbour.hpp"
+#include "peer/local_peer.hpp"
 #include "transfer/engine.hpp"
-#include "transfer/mappings.hpp"
+#include "transfer/mapping_cache.hpp"
 #include "transfer/piece_list.hpp"
 
 namespace yonder::transfer {
@@ -16,7 +16,7 @@ namespace yonder::transfer {
 /// a request, and a bad one fails that step alone.
 class Responder {
  public:
-  Responder(peer::Link& link, Workshop& workshop) : link_(link), workshop_(workshop) {}
+  Responder(peer::Link& link, StagingArea& staging) : link_(link), staging_(staging) {}
 
   void on_request(peer::Message type, base::Reader& in);
   peer::Activity advance();
@@ -25,48 +25,48 @@ class Responder {
   void stop() noexcept;
 
  private:
-  /// One of the peer's steps.
-  struct Errand {
-    enum class State : std::uint8_t { idle, queued, copying, leased };
+  /// The owner's state for one of the peer's steps.
+  struct PeerRequest {
+    enum class Phase : std::uint8_t { idle, queued, copying, leased };
 
     std::uint32_t id = 0;
-    State state = State::idle;
-    peer::Message request{};
-    peer::Reach reach{};
-    base::Bytes body;  ///< Kept while it is queued.
+    Phase phase = Phase::idle;
+    peer::Message type{};
+    peer::SlotAccess slot_access{};
+    base::Bytes body;  ///< A copy of the message, kept while the request is queued.
     Slot* slot = nullptr;
-    Slab* slab = nullptr;  ///< The slot's, if the bytes pass through it.
+    Slab* slab = nullptr;  ///< The slot's slab, if the bytes pass through that instead.
     base::Time leased_at;
-    Copying copying;
-    base::Reason obstacle;
+    PendingCopy copying;
+    base::Reason fallback_reason;
     std::shared_ptr<const std::byte> mapping;
-    peer::Beacon::Copying signal;
+    peer::ControlPage::CopyGuard copy_guard;
 
     [[nodiscard]] Counterpart payload() const {
       return {slab != nullptr ? slab->data() : slot->data(), slot->size(), {}};
     }
   };
 
-  /// Returns false if it has to wait for a slot.
-  bool attempt(Errand& errand, base::ByteView body);
-  bool acquire_slot(Errand& errand, memory::Device* device, bool for_wire);
-  /// The same, for a slot that is to be leased.
-  bool acquire_lease(Errand& errand, memory::Device* device);
-  bool reserve(Errand& errand, base::Reader& in);
-  bool fetch(Errand& errand, base::Reader& in);
-  void commit(Errand& errand, base::Reader& in);
+  /// Serves or refuses the request. Returns false if the request has to wait for a slot.
+  bool attempt(PeerRequest& request, base::ByteView body);
+  bool acquire_slot(PeerRequest& request, memory::Device* device, bool for_wire);
+  /// Acquires a slot that the peer will access, with a slab if the peer can reach one.
+  bool acquire_lease(PeerRequest& request, memory::Device* device);
+  bool reserve(PeerRequest& request, base::Reader& in);
+  bool fetch(PeerRequest& request, base::Reader& in);
+  void commit(PeerRequest& request, base::Reader& in);
   void settle(base::Reader& in);
-  bool pull(Errand& errand, base::Reader& in);
-  void answer(Errand& errand);
-  void refuse(Errand& errand, const Error& why);
-  void reset(Errand& errand) noexcept;
+  bool pull(PeerRequest& request, base::Reader& in);
+  void answer(PeerRequest& request);
+  void refuse(PeerRequest& request, const Error& why);
+  void reset(PeerRequest& request) noexcept;
 
   peer::Link& link_;
-  Workshop& workshop_;
-  Mappings mappings_;
-  std::deque<Errand> errands_;  ///< By the step's id.
-  std::vector<Errand*> queued_;
-  std::vector<Errand*> copying_;
+  StagingArea& staging_;
+  MappingCache mappings_;
+  std::deque<PeerRequest> requests_;  ///< Indexed by the step's id.
+  std::vector<PeerRequest*> queued_;
+  std::vector<PeerRequest*> copying_;
   std::size_t slots_held_ = 0;
 };
 

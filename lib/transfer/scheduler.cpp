@@ -8,7 +8,7 @@
 #include "peer/node.hpp"
 #include "peer/session.hpp"
 #include "transfer/engine.hpp"
-#include "transfer/lane.hpp"
+#include "transfer/link_transfers.hpp"
 
 namespace yonder::transfer {
 namespace {
@@ -18,20 +18,20 @@ using namespace std::chrono_literals;
 constexpr std::uint64_t small_job_bytes = std::uint64_t{256} << 10;
 /// The default deadline allows for a rate this low: 10 MB/s.
 constexpr Duration slowest_byte = 100ns;
-/// Operations that were posted can only be stopped by closing the connection, which fails its other
-/// transfers too. So an aborted job waits this long for a silent peer,
-constexpr Duration patience_after_deadline = 500ms;
-constexpr Duration patience_after_cancel = 2s;
-/// and this long for one that keeps finishing other steps.
+/// Posted operations can only be stopped by closing the connection, which fails its other transfers
+/// too. So an aborted job first gives a silent peer one of these two grace periods.
+constexpr Duration grace_after_deadline = 500ms;
+constexpr Duration grace_after_cancel = 2s;
+/// An aborted job waits this long for a peer that keeps finishing other steps.
 constexpr Duration longest_drain = 5s;
-/// After a small transfer, the first lane keeps this little of large ones ahead of the next, for
-/// this long.
-constexpr std::uint64_t considerate_slice_bytes = std::uint64_t{256} << 10;
-constexpr Duration considerate_time = 5ms;
+/// For throttle_time after a small transfer, the first lane cuts large ones into slices of this
+/// size, so that the next small transfer does not queue behind much data.
+constexpr std::uint64_t throttled_slice_bytes = std::uint64_t{256} << 10;
+constexpr Duration throttle_time = 5ms;
 constexpr std::size_t jobs_considered = 16;
 constexpr std::size_t spare_nodes = 4096;
 
-/// Whether the lane has the keys of all the job's regions. Asks for those that it lacks.
+/// Returns whether the lane has the keys of all the job's regions, and requests any that it lacks.
 bool attach(peer::Link& link, Job& job) {
   const std::uint32_t lane_bit = 1U << link.lane();
   if ((job.attached_lanes & lane_bit) != 0) {
@@ -40,15 +40,15 @@ bool attach(peer::Link& link, Job& job) {
   std::vector<std::shared_ptr<peer::Remote>> missing;
   bool answered = true;
   for (const auto& remote : job.layout.remotes) {
-    const peer::Attachment* attachment = link.directory().find(remote->handle);
-    if (attachment != nullptr) {
-      answered &= attachment->answered;
+    const peer::ImportedRegion* imported = link.imports().find(remote->handle);
+    if (imported != nullptr) {
+      answered &= imported->answered;
     } else if (!remote->revoked && missing.size() < peer::limit::regions_per_message) {
       missing.push_back(remote);
     }
   }
   if (!missing.empty()) {
-    link.directory().open(missing, nullptr);
+    link.imports().open(missing, nullptr);
   } else if (answered) {
     job.attached_lanes |= lane_bit;
   }
@@ -62,7 +62,7 @@ Scheduler& Scheduler::of(const peer::Session& session) {
 }
 
 std::unique_ptr<peer::LinkTraffic> Scheduler::add_link(peer::Link& link) {
-  return std::make_unique<Lane>(link, engine_, *this);
+  return std::make_unique<LinkTransfers>(link, engine_, *this);
 }
 
 void Scheduler::submit(const std::shared_ptr<Job>& job, std::optional<Duration> timeout) {
@@ -87,7 +87,7 @@ void Scheduler::submit(const std::shared_ptr<Job>& job, std::optional<Duration> 
     spare_.front() = job;
     job->queue = &spare_;
     job->place_in_queue = spare_.begin();
-    if (job->milestone) {
+    if (job->stream_event) {
       move(*job, waiting_);
     } else {
       wide = begin(*job, ended);
@@ -104,10 +104,10 @@ bool Scheduler::begin(Job& job, Ended& ended) {
   const std::uint64_t bytes = job.layout.bytes;
   move(job, bytes == 0 ? draining_ : bytes <= small_job_bytes ? small_ : bulk_);
   retire_if_over(job, ended);
-  return !job.first_lane_only && bytes > std::min(session_.terms.slot_size, usual_slice_bytes);
+  return !job.first_lane_only && bytes > std::min(session_.parameters.slot_size, usual_slice_bytes);
 }
 
-peer::Activity Scheduler::poll_milestones() {
+peer::Activity Scheduler::poll_stream_events() {
   peer::Activity activity;
   if (!has_waiting_) {
     return activity;
@@ -116,11 +116,11 @@ peer::Activity Scheduler::poll_milestones() {
   {
     Ended ended;
     std::unique_lock lock(mutex_);
-    // A stream's milestones are reached in order, but there may be many streams.
+    // One stream reaches its events in order, but the jobs may wait for different streams.
     for (auto next = waiting_.begin(); next != waiting_.end();) {
       Job& job = **next++;
       try {
-        if (job.milestone->reached()) {
+        if (job.stream_event->reached()) {
           wide |= begin(job, ended);
           activity.worked = true;
         }
@@ -139,7 +139,7 @@ peer::Activity Scheduler::poll_milestones() {
 
 void Scheduler::wake_other_lanes() {
   session_.open_lanes();
-  session_.poke_other_lanes();
+  session_.activate_other_lanes();
 }
 
 void Scheduler::move(Job& job, Job::Queue& to) {
@@ -152,18 +152,19 @@ void Scheduler::move(Job& job, Job::Queue& to) {
   };
   update(has_waiting_, !waiting_.empty());
   update(has_queued_, !small_.empty() || !bulk_.empty());
-  update(has_notices_, !notifying_.empty());
+  update(has_notifications_, !notifying_.empty());
 }
 
-// Turns go alternately to the oldest job, so that none starves, and to the shortest, so that a
-// middling one is not stuck behind a huge one.
-Job* Scheduler::pick_bulk(peer::Link& link, const Appetite& appetite) {
+// This alternates between the oldest job, so that none starves, and the shortest job, so that a
+// medium one is not stuck behind a huge one.
+Job* Scheduler::pick_bulk(peer::Link& link, const Credits& credits) {
   Job* chosen = nullptr;
   std::size_t seen = 0;
   for (auto next = bulk_.begin(); next != bulk_.end() && seen < jobs_considered; ++next, ++seen) {
     Job& job = **next;
     if ((link.lane() == 0 || !job.first_lane_only) &&
-        (chosen == nullptr || (favour_shortest_ && job.uncut_bytes() < chosen->uncut_bytes())) &&
+        (chosen == nullptr ||
+         (favour_shortest_ && job.unsliced_bytes() < chosen->unsliced_bytes())) &&
         attach(link, job)) {
       chosen = &job;
     }
@@ -171,38 +172,38 @@ Job* Scheduler::pick_bulk(peer::Link& link, const Appetite& appetite) {
   if (chosen == nullptr) {
     return nullptr;
   }
-  // Towards the end, a lane that still has work leaves the rest to those that run out first.
+  // Near the end of the last job, a lane with work in flight leaves the rest to idler lanes.
   const unsigned others = chosen->first_lane_only ? 0 : session_.ready_lanes() - 1;
-  if (bulk_.size() == 1 && appetite.bulk_bytes_held * others > chosen->uncut_bytes()) {
+  if (bulk_.size() == 1 && credits.bulk_bytes_held * others > chosen->unsliced_bytes()) {
     return nullptr;
   }
   favour_shortest_ = !favour_shortest_;
   return chosen;
 }
 
-std::optional<Assignment> Scheduler::take(peer::Link& link, const Cutter& cutter,
-                                          const Appetite& appetite) {
+std::optional<Assignment> Scheduler::take(peer::Link& link, const Slicer& slicer,
+                                          const Credits& credits) {
   while (has_queued_) {
     std::unique_lock lock(mutex_);
-    const bool small = appetite.small && link.lane() == 0 && !small_.empty();
+    const bool small = credits.small && link.lane() == 0 && !small_.empty();
     const base::Time now = link.worker().now();
-    const bool considerate = link.lane() == 0 && now < considerate_until_;
+    const bool throttled = link.lane() == 0 && now < throttled_until_;
     Job* job = nullptr;
     if (small) {
       job = small_.front().get();
-      considerate_until_ = bulk_.empty() ? base::Time() : now + considerate_time;
-    } else if (appetite.bulk &&
-               (!considerate || appetite.bulk_bytes_held < 2 * considerate_slice_bytes)) {
-      job = pick_bulk(link, appetite);
+      throttled_until_ = bulk_.empty() ? base::Time() : now + throttle_time;
+    } else if (credits.bulk &&
+               (!throttled || credits.bulk_bytes_held < 2 * throttled_slice_bytes)) {
+      job = pick_bulk(link, credits);
     }
     if (job == nullptr) {
       break;
     }
     try {
       Assignment assignment{
-          job, cutter.cut(*job, considerate ? considerate_slice_bytes : UINT64_MAX), !small};
+          job, slicer.next_slice(*job, throttled ? throttled_slice_bytes : UINT64_MAX), !small};
       ++job->steps;
-      if (job->uncut_bytes() == 0) {
+      if (job->unsliced_bytes() == 0) {
         move(*job, draining_);
       }
       return assignment;
@@ -215,23 +216,23 @@ std::optional<Assignment> Scheduler::take(peer::Link& link, const Cutter& cutter
   return std::nullopt;
 }
 
-void Scheduler::report(const Assignment& assignment, const Way& way, const peer::Link& link,
-                       const Error* failure) noexcept {
+void Scheduler::report(const Assignment& assignment, const StepPath& step_path,
+                       const peer::Link& link, const Error* failure) noexcept {
   Job& job = *assignment.job;
   Ended ended;
   std::unique_lock lock(mutex_);
   --job.steps;
   last_progress_ = link.worker().now();
-  const Carrier carrier = assignment.slice.carrier;
+  const Transport transport = assignment.slice.transport;
   const bool start_over = failure != nullptr && failure->code() == ErrorCode::fallback_refused &&
-                          carrier != Carrier::wire && job.allow_fallback;
+                          transport != Transport::wire && job.allow_fallback;
   if (start_over && stopped_) {
     fail(job, *stopped_, last_progress_, ended);
-  } else if (start_over && job.best_carrier <= carrier && !job.error) {
-    // Moving the same bytes twice does no harm.
-    job.best_carrier = static_cast<Carrier>(static_cast<int>(carrier) + 1);
+  } else if (start_over && job.best_transport <= transport && !job.error) {
+    // The job restarts from its first byte, because moving the same bytes twice does no harm.
+    job.best_transport = static_cast<Transport>(static_cast<int>(transport) + 1);
     job.demoted_because = base::reason(failure->what());
-    job.next_segment = job.next_offset = job.bytes_cut = 0;
+    job.next_segment = job.next_offset = job.sliced_bytes = 0;
     job.first_lane_only = false;
     job.path = {};
     move(job, bulk_);
@@ -239,7 +240,7 @@ void Scheduler::report(const Assignment& assignment, const Way& way, const peer:
   } else if (failure != nullptr && !start_over) {
     fail(job, *failure, last_progress_, ended);
   } else if (failure == nullptr) {
-    job.path.add(way, assignment.slice.bytes, link.lane());
+    job.path.add(step_path, assignment.slice.bytes, link.lane());
   }
   retire_if_over(job, ended);
   if (job.queue == &notifying_ && link.lane() != 0) {
@@ -248,8 +249,8 @@ void Scheduler::report(const Assignment& assignment, const Way& way, const peer:
   announce(ended, lock);
 }
 
-Job* Scheduler::take_notice() {
-  if (has_notices_) {
+Job* Scheduler::take_notification() {
+  if (has_notifications_) {
     const std::lock_guard lock(mutex_);
     for (const std::shared_ptr<Job>& job : notifying_) {
       if (job->steps == 0) {
@@ -261,16 +262,17 @@ Job* Scheduler::take_notice() {
   return nullptr;
 }
 
-void Scheduler::report_notice(Job& job, bool accepted, base::Time now,
-                              const Error* failure) noexcept {
+void Scheduler::report_notification(Job& job, bool accepted, base::Time now,
+                                    const Error* failure) noexcept {
   Ended ended;
   std::unique_lock lock(mutex_);
   job.steps = 0;
   last_progress_ = now;
   if (accepted) {
-    // The owner will act on it, so it is too late for a cancellation or a time-out.
+    // The owner will act on the notification, so it is too late to report a cancellation or
+    // time-out.
     job.error.reset();
-    job.notice_is_due = false;
+    job.notification_is_due = false;
     move(job, draining_);
   } else if (failure != nullptr) {
     fail(job, *failure, now, ended);
@@ -281,7 +283,8 @@ void Scheduler::report_notice(Job& job, bool accepted, base::Time now,
 
 void Scheduler::fail(Job& job, const Error& why, base::Time now, Ended& ended) {
   if (!job.error) {
-    // The peer may answer the goodbye before this side's lanes have stopped.
+    // While this context closes, the peer may hang up before our lanes have stopped. The error
+    // should still name the closing context as the cause.
     const bool own_doing = why.code() == ErrorCode::disconnected && session_.node().closing();
     job.error = own_doing ? peer::context_destroyed() : why;
     job.aborted = true;
@@ -296,7 +299,7 @@ void Scheduler::retire_if_over(Job& job, Ended& ended) {
   if (job.queue != &draining_ || job.steps > 0) {
     return;
   }
-  if (job.notice_is_due && !job.error) {
+  if (job.notification_is_due && !job.error) {
     if (!stopped_) {
       return move(job, notifying_);
     }
@@ -315,7 +318,7 @@ void Scheduler::announce(Ended& ended, std::unique_lock<std::mutex>& lock) noexc
     } else {
       ended.pop_front();
     }
-    // Letting go of its regions may close the session, which takes this lock.
+    // Releasing the job's regions may close the session, which takes this lock.
     lock.unlock();
     conclude(*job);
     if (job->callback_is_due) {
@@ -328,25 +331,25 @@ void Scheduler::announce(Ended& ended, std::unique_lock<std::mutex>& lock) noexc
 }
 
 void Scheduler::conclude(Job& job) noexcept {
-  // They are lifted on return, so that work behind them finds the transfer ended.
-  const auto holds = std::move(job.holds);
-  for (const auto& hold : holds) {
-    if (!hold->secure()) {
+  // The streams are released on return, so that work queued on them sees the transfer as ended.
+  const auto stream_waits = std::move(job.stream_waits);
+  for (const auto& stream_wait : stream_waits) {
+    if (!stream_wait->secure()) {
       job.error = base::error(ErrorCode::timed_out, job.timeout_error(job.timeout).what(),
                               ", and its stream was released; while a stream waits, do not free "
                               "GPU memory, create streams or load kernels");
     }
   }
   if (job.error) {
-    tally_.add_failure();
-    engine_.tally().add_failure();
+    counters_.add_failure();
+    engine_.counters().add_failure();
   } else {
     const Duration latency = base::Clock::now() - job.started;
     const Route route = job.path.route();
-    tally_.add_success(route, job.layout.bytes, latency);
-    engine_.tally().add_success(route, job.layout.bytes, latency);
+    counters_.add_success(route, job.layout.bytes, latency);
+    engine_.counters().add_success(route, job.layout.bytes, latency);
   }
-  job.let_go();
+  job.release_references();
   job.ended.set();
   if (job.tag) {
     engine_.inbox().add_ended(*job.tag);
@@ -370,7 +373,7 @@ void Scheduler::stop(const Error& why) noexcept {
   Ended ended;
   std::unique_lock lock(mutex_);
   stopped_ = why;
-  // Jobs with nothing left to cut get the error from their steps, unless those have succeeded.
+  // A job that is fully sliced gets the error from its steps, unless they all succeed.
   for (Job::Queue* queue : {&waiting_, &small_, &bulk_, &notifying_}) {
     while (!queue->empty()) {
       fail(*queue->front(), why, base::Clock::now(), ended);
@@ -380,13 +383,13 @@ void Scheduler::stop(const Error& why) noexcept {
 }
 
 base::Time Scheduler::cut_off_time(const Job& job) const {
-  const Duration patience = job.error && job.error->code() == ErrorCode::timed_out
-                                ? patience_after_deadline
-                                : patience_after_cancel;
-  const base::Time silent = std::max(last_progress_, job.started) + patience;
+  const Duration timeout = job.error && job.error->code() == ErrorCode::timed_out
+                               ? grace_after_deadline
+                               : grace_after_cancel;
+  const base::Time silent = std::max(last_progress_, job.started) + timeout;
   const base::Time deadline = base::after(job.started, job.timeout);
   return std::min({silent, job.aborted_at + longest_drain,
-                   std::max(deadline, job.aborted_at) + patience_after_deadline});
+                   std::max(deadline, job.aborted_at) + grace_after_deadline});
 }
 
 base::Time Scheduler::enforce_deadlines(base::Time now) {
@@ -456,13 +459,13 @@ void Scheduler::set_tag(Job& job, std::uint64_t tag) {
   }
 }
 
-void Scheduler::add_hold(Job& job, std::unique_ptr<memory::Hold> hold) {
-  attach_before_end(job, [&] { job.holds.push_back(std::move(hold)); });
+void Scheduler::add_stream_wait(Job& job, std::unique_ptr<memory::StreamWait> stream_wait) {
+  attach_before_end(job, [&] { job.stream_waits.push_back(std::move(stream_wait)); });
 }
 
 Path Scheduler::path_of(const Job& job) {
   const std::lock_guard lock(mutex_);
-  return job.path.path(session_.terms.provider);
+  return job.path.path(session_.parameters.provider);
 }
 
 }  // namespace yonder::transfer

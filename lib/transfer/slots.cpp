@@ -14,7 +14,7 @@ void equip(Slot& slot, memory::Device* device, fabric::Registrar* registrar) {
     slot.pin_for(*device);
   }
   if (registrar != nullptr) {
-    slot.registrations().require(*registrar);
+    slot.mr_cache().require(*registrar);
   }
 }
 
@@ -32,11 +32,11 @@ std::uint64_t Slot::footprint(std::uint64_t size) {
   return (size + max_pieces(size) * sizeof(memory::Copy) + page - 1) / page * page;
 }
 
-Slot::Slot(std::uint64_t size, fabric::Use use)
+Slot::Slot(std::uint64_t size, fabric::MrAccess use)
     : size_(size),
       use_(use),
       memory_(memory::host().allocate(footprint(size))),
-      registrations_({data(), size}, use) {}
+      mr_cache_({data(), size}, use) {}
 
 std::span<memory::Copy> Slot::list() const {
   return {reinterpret_cast<memory::Copy*>(data() + size_), max_pieces(size_)};
@@ -79,7 +79,7 @@ Slab& Slot::shared_slab(memory::Device& device) {
   }
 }
 
-SlotPool::SlotPool(std::uint64_t slot_size, std::uint64_t budget, fabric::Use use,
+SlotPool::SlotPool(std::uint64_t slot_size, std::uint64_t budget, fabric::MrAccess use,
                    std::atomic<std::uint64_t>& allocated)
     : slot_size_(slot_size),
       capacity_(std::max<std::uint64_t>(budget / Slot::footprint(slot_size), 1)),
@@ -93,26 +93,26 @@ std::size_t SlotPool::fair_share() const {
 }
 
 Slot* SlotPool::acquire(const void* user, memory::Device* device, fabric::Registrar* registrar) {
-  const auto place = std::find(waiting_.begin(), waiting_.end(), user);
-  const auto ahead = static_cast<std::size_t>(place - waiting_.begin());
+  const auto position = std::find(waiting_.begin(), waiting_.end(), user);
+  const auto ahead = static_cast<std::size_t>(position - waiting_.begin());
   const std::size_t available = free_.size() + capacity_ - slots_.size();
   Slot* slot = ahead < available ? take(device, registrar) : nullptr;
-  if (slot == nullptr && place == waiting_.end()) {
+  if (slot == nullptr && position == waiting_.end()) {
     waiting_.push_back(user);
-  } else if (slot != nullptr && place != waiting_.end()) {
-    waiting_.erase(place);
+  } else if (slot != nullptr && position != waiting_.end()) {
+    waiting_.erase(position);
   }
   return slot;
 }
 
 Slab* SlotPool::registered_slab(Slot& slot, memory::Device* device, fabric::Registrar& registrar) {
-  if (device == nullptr || registrar.obstacle(device->memory().kind) ||
+  if (device == nullptr || registrar.unsupported_reason(device->memory().kind) ||
       std::find(without_slabs_.begin(), without_slabs_.end(), device) != without_slabs_.end()) {
     return nullptr;
   }
   try {
     Slab& slab = slot.slab(*device);
-    slab.registrations().require(registrar);
+    slab.mr_cache().require(registrar);
     return &slab;
   } catch (const Error&) {
     without_slabs_.push_back(device);

@@ -28,12 +28,12 @@ void require_usable(const Job& job, const peer::Remote& remote) {
   }
 }
 
-/// Serves a small local read of host memory in the caller's thread, without a lock. The owner does
-/// not wait for it when it closes the region, so it looks afterwards whether that has happened.
+/// Serves a small local read of host memory in the caller's thread, without a lock. An owner that
+/// closes the region does not wait for such a read, so the region is checked after the copy.
 bool read_immediately(Job& job) {
-  const peer::Neighbour* owner = job.session->neighbour();
+  const peer::LocalPeer* owner = job.session->local_peer();
   if (owner == nullptr || job.write || !job.only_remote || job.layout.bytes > immediate_bytes ||
-      job.only_place.range.device != nullptr ||
+      job.only_local_buffer.range.device != nullptr ||
       job.only_remote->descriptor.memory.kind != Memory::Kind::host) {
     return false;
   }
@@ -46,39 +46,43 @@ bool read_immediately(Job& job) {
   } else {
     const iovec here{segment.local, segment.size};
     const iovec there{const_cast<std::byte*>(from), segment.size};  // NOLINT(*-const-cast)
-    if (source.obstacle || owner->read({&here, 1}, {&there, 1}, segment.size) != 0) {
+    if (source.fallback_reason || owner->read({&here, 1}, {&there, 1}, segment.size) != 0) {
       return false;
     }
   }
   if (owner->has_cut_us_off() || remote.revoked) {
-    return false;  // The ordinary way finds the right error.
+    return false;  // The queued path will find the right error.
   }
   job.path.add({Route::local, Route::local, {}, {}, {}}, segment.size, 0);
   return true;
 }
 
-/// Does in the caller's thread what could stall a lane: mapping and registering.
+/// Maps and registers memory in the caller's thread, because those calls could stall a lane.
 void prepare(Job& job) {
   const Layout& layout = job.layout;
   if (layout.bytes == 0) {
     return;
   }
-  if (job.session->neighbour() == nullptr) {
-    for (const Place& place : layout.places) {
-      if (place.block) {
-        place.block->prepare(*job.session->registrar());
+  if (job.session->local_peer() == nullptr) {
+    for (const LocalBuffer& local_buffer : layout.local_buffers) {
+      if (local_buffer.block) {
+        local_buffer.block->prepare(*job.session->registrar());
       }
     }
     return;
   }
-  const auto on_device = std::find_if(layout.places.begin(), layout.places.end(),
-                                      [](const Place& place) { return place.range.device; });
-  const Place& place = on_device != layout.places.end() ? *on_device : layout.places.front();
+  const auto on_device =
+      std::find_if(layout.local_buffers.begin(), layout.local_buffers.end(),
+                   [](const LocalBuffer& local_buffer) { return local_buffer.range.device; });
+  const LocalBuffer& local_buffer =
+      on_device != layout.local_buffers.end() ? *on_device : layout.local_buffers.front();
   for (const auto& remote : layout.remotes) {
-    // One stream keeps a GPU busy. And a mapping of GPU memory is only the first lane's to use.
-    job.first_lane_only |= choose_carrier(job, *remote, place).carrier == Carrier::local &&
-                           place.range.device != nullptr &&
-                           remote->descriptor.memory.kind != Memory::Kind::host;
+    // Copies between GPU memory stay on the first lane. One stream keeps a GPU busy, and revoking a
+    // region unmaps its GPU memory without waiting for the other lanes.
+    job.first_lane_only |=
+        choose_transport(job, *remote, local_buffer).transport == Transport::local &&
+        local_buffer.range.device != nullptr &&
+        remote->descriptor.memory.kind != Memory::Kind::host;
   }
 }
 
@@ -88,13 +92,13 @@ void take_options(Job& job, const TransferOptions& options) {
       base::fail(ErrorCode::limit_exceeded, "a notification has at most ",
                  peer::limit::notification_bytes, " bytes, not ", options.notify->size());
     }
-    job.notice = *options.notify;
-    job.notice_is_due = true;
+    job.notification = *options.notify;
+    job.notification_is_due = true;
   }
   if (options.after) {
-    job.milestone = device_of(*options.after).mark_stream(options.after->handle);
-    if (job.milestone->reached()) {
-      job.milestone.reset();
+    job.stream_event = device_of(*options.after).record_event(options.after->handle);
+    if (job.stream_event->reached()) {
+      job.stream_event.reset();
     }
   }
 }
@@ -118,7 +122,7 @@ std::shared_ptr<Job> start_job(peer::Session& session, Access access,
       require_usable(*job, *remote);
     }
     take_options(*job, options);
-    const bool is_plain = !job->milestone && !job->notice_is_due;
+    const bool is_plain = !job->stream_event && !job->notification_is_due;
     if (!is_plain || (job->layout.bytes > 0 && !read_immediately(*job))) {
       prepare(*job);
       scheduler.submit(job, options.timeout);
@@ -146,12 +150,12 @@ std::shared_ptr<Job> start(const std::shared_ptr<peer::Remote>& remote, Access a
   return start_job(remote->session(), access, options, [&](Job& job) {
     peer::require_inside(remote->descriptor, offset, local.size());
     job.only_remote = remote;
-    job.only_place = Place::of(local);
+    job.only_local_buffer = LocalBuffer::of(local);
     auto* data = static_cast<std::byte*>(const_cast<void*>(local.data()));  // NOLINT(*-const-cast)
     job.only_segment = {data, offset, local.size(), 0, 0};
     job.layout = {.segments = {&job.only_segment, 1},
                   .remotes = {&job.only_remote, 1},
-                  .places = {&job.only_place, 1},
+                  .local_buffers = {&job.only_local_buffer, 1},
                   .bytes = local.size(),
                   .largest = local.size()};
   });

@@ -4,7 +4,7 @@
 
 #include "transfer/job.hpp"
 
-// The ways into the transfer layer. A refusal is returned as a job that has already failed.
+// The entry points of the transfer layer. A refusal is returned as a job that has already failed.
 namespace yonder::transfer {
 
 std::shared_ptr<Job> start(const std::shared_ptr<peer::Remote>& remote, Access access,

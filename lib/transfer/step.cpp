@@ -12,9 +12,9 @@ using peer::Message;
 
 namespace {
 
-Error refusal_of(const Way& way) {
+Error refusal_of(const StepPath& step_path) {
   return base::error(ErrorCode::fallback_refused,
-                     "only a slower path is open: ", way.explanation());
+                     "only a slower path is open: ", step_path.explanation());
 }
 
 }  // namespace
@@ -59,10 +59,10 @@ bool Step::run_stage() {
         choose_initiator_side();
         choose_owner_side();
       } else {
-        choose_local_way();
+        choose_local_path();
       }
-      if (!job().allow_fallback && way_.is_fallback()) {
-        throw refusal_of(way_);
+      if (!job().allow_fallback && path_.is_fallback()) {
+        throw refusal_of(path_);
       }
       break;
     case Stage::prepare:
@@ -86,7 +86,8 @@ bool Step::run_stage() {
       break;
     default:
       if (!write) {
-        release_lease();  // This late, it leaves in one packet with the next step's request.
+        // The release is sent this late so that it shares a packet with the next step's request.
+        release_lease();
         require_owner_kept_memory();
       }
   }
@@ -99,25 +100,24 @@ bool Step::bypasses_cache() const { return job().layout.bytes >= uncached_transf
 bool Step::acquire_slot() {
   fabric::Registrar& registrar = link_.registrar();
   const bool registered = by_wire() && registrar.wants_local(nullptr);
-  slot_ = workshop_.slots.acquire(&link_, device(), registered ? &registrar : nullptr);
+  slot_ = staging_.slots.acquire(&link_, device(), registered ? &registrar : nullptr);
   if (slot_ == nullptr) {
     return false;
   }
-  if (slice().carrier == Carrier::bounce && write) {
+  if (slice().transport == Transport::bounce && write) {
     slab_ = &slot_->shared_slab(*device());
   } else if (by_wire() && !link_.provider().host_only()) {
-    slab_ = workshop_.slots.registered_slab(*slot_, device(), registrar);
+    slab_ = staging_.slots.registered_slab(*slot_, device(), registrar);
   }
   if (slab_ == nullptr) {
     local = slot_->data();
-    local_descriptor =
-        registered ? slot_->registrations().require(registrar).descriptor() : nullptr;
+    local_descriptor = registered ? slot_->mr_cache().require(registrar).descriptor() : nullptr;
     return true;
   }
   local = slab_->data();
   if (by_wire()) {
-    local_descriptor = slab_->registrations().require(registrar).descriptor();
-    way_.initiator = std::min(way_.initiator, Route::bounced);
+    local_descriptor = slab_->mr_cache().require(registrar).descriptor();
+    path_.initiator = std::min(path_.initiator, Route::bounced);
   }
   return true;
 }
@@ -142,14 +142,15 @@ CopyList Step::list_through(std::byte* buffer, std::span<memory::Copy> room) con
 }
 
 void Step::copy_through_slot() {
-  copying_ = workshop_.copier.run(device(), list_through(local, slot_->list()));
+  copying_ = staging_.copier.run(device(), list_through(local, slot_->list()));
 }
 
-// Reads within one host need nothing of the owner, so they succeed even after it has cut this side
-// off and reused the memory. It says so first, which makes looking afterwards enough.
+// A read within one host needs no help from the owner, so it succeeds even after the owner has
+// disconnected us and reused the memory. The owner signals the disconnection before it reuses
+// anything, so checking after the copy is enough.
 void Step::require_owner_kept_memory() const {
   if (by_wire() ? link_.provider().host_only() && link_.channel().peer_has_left()
-                : link_.session().neighbour()->has_cut_us_off()) {
+                : link_.session().local_peer()->has_cut_us_off()) {
     base::fail(ErrorCode::disconnected, "disconnected from ", link_.session().address(),
                ": the peer closed the connection");
   }
@@ -172,10 +173,10 @@ void Step::on_answer(Message type, base::Reader& in) {
     failure_ = base::error(refusal.code(), "at the owner, ", refusal.what());
     return;
   }
-  if (base::Reason obstacle = peer::get_reason(in, "at the owner, ")) {
-    way_.owner_reason = std::move(obstacle);
+  if (base::Reason fallback_reason = peer::get_reason(in, "at the owner, ")) {
+    path_.owner_reason = std::move(fallback_reason);
     if (!job().allow_fallback) {
-      failure_ = refusal_of(way_);
+      failure_ = refusal_of(path_);
     }
   }
   if (type != Message::lease) {
@@ -185,14 +186,14 @@ void Step::on_answer(Message type, base::Reader& in) {
   try {
     if (by_wire()) {
       if (in.flag()) {
-        way_.owner = std::min(way_.owner, Route::bounced);
+        path_.owner = std::min(path_.owner, Route::bounced);
       }
       lease_key_ = link_.registrar().import(fabric::get_key(in));
     } else {
       const base::ByteView handle = in.blob();
       lease_mapping_ = mappings_.get(
-          slice().carrier == Carrier::bounce ? *device() : memory::host(), handle,
-          in.get<std::uint64_t>(), link_.session().terms.slot_size, link_.worker().now());
+          slice().transport == Transport::bounce ? *device() : memory::host(), handle,
+          in.get<std::uint64_t>(), link_.session().parameters.slot_size, link_.worker().now());
     }
   } catch (const Error& failure) {
     failure_ = failure;
@@ -205,18 +206,18 @@ void Step::finish(Scheduler& scheduler, const Error* interruption) noexcept {
     link_.session().await_peers_copies();
   }
   if (slot_ != nullptr) {
-    workshop_.slots.release(std::exchange(slot_, nullptr));
+    staging_.slots.release(std::exchange(slot_, nullptr));
   }
   slab_ = nullptr;
-  own_registration_.reset();
+  own_mr_.reset();
   lease_key_ = {};
   lease_mapping_.reset();
   leased_ = on_wire_ = awaiting_lease_ = awaiting_done_ = false;
   stage_ = Stage::over;
-  scheduler.report(assignment_, way_, link_,
+  scheduler.report(assignment_, path_, link_,
                    interruption != nullptr ? interruption : (failure_ ? &*failure_ : nullptr));
   assignment_ = {};
-  way_ = {};
+  path_ = {};
   failure_.reset();
 }
 

@@ -5,35 +5,35 @@
 #include "transfer/piece_list.hpp"
 #include "transfer/step.hpp"
 
-// A Step between two processes on one host.
+// The stages of a Step between two processes on one host.
 namespace yonder::transfer {
 
 using peer::Message;
 
-void Step::choose_local_way() {
-  const Carrier carrier = slice().carrier;
-  way_.initiator = way_.owner = Route::local;
-  way_.connection_reason = slice().carrier_reason;
-  if (way_.connection_reason) {
-    (write ? way_.initiator : way_.owner) =
-        carrier == Carrier::bounce ? Route::bounced : Route::staged;
+void Step::choose_local_path() {
+  const Transport transport = slice().transport;
+  path_.initiator = path_.owner = Route::local;
+  path_.connection_reason = slice().transport_reason;
+  if (path_.connection_reason) {
+    (write ? path_.initiator : path_.owner) =
+        transport == Transport::bounce ? Route::bounced : Route::staged;
   }
   const bool from_host =
-      carrier == Carrier::relay || remote().descriptor.memory.kind == Memory::Kind::host;
-  needs_slot_ = write ? carrier != Carrier::local
+      transport == Transport::relay || remote().descriptor.memory.kind == Memory::Kind::host;
+  needs_slot_ = write ? transport != Transport::local
                       : device() != nullptr && (from_host || slice().segments.size() > 1);
   if (needs_slot_) {
-    way_.initiator_reason = workshop_.copier.obstacle(device(), slice().segments.size());
+    path_.initiator_reason = staging_.copier.fallback_reason(device(), slice().segments.size());
   }
 }
 
 void Step::prepare_local() {
-  if (slice().carrier != Carrier::local && write) {
+  if (slice().transport != Transport::local && write) {
     copy_through_slot();
-  } else if (slice().carrier != Carrier::local) {
+  } else if (slice().transport != Transport::local) {
     base::Writer out = ask(Message::fetch);
-    out.put(slice().carrier == Carrier::bounce ? peer::Reach::device_mapping
-                                               : peer::Reach::host_mapping);
+    out.put(slice().transport == Transport::bounce ? peer::SlotAccess::device_mapping
+                                                   : peer::SlotAccess::host_mapping);
     put_pieces(out, job().layout, slice(), false);
   }
 }
@@ -43,11 +43,11 @@ void Step::copy_local() {
     ask_owner_to_pull();
   } else if (leased_) {
     auto* const source = const_cast<std::byte*>(lease_mapping_.get());  // NOLINT(*-const-cast)
-    const auto room = slot_ != nullptr ? slot_->list() : workshop_.copier.scratch();
-    if (slice().carrier == Carrier::bounce) {
-      copying_ = workshop_.copier.run(device(), list_through(source, room));
+    const auto room = slot_ != nullptr ? slot_->list() : staging_.copier.scratch();
+    if (slice().transport == Transport::bounce) {
+      copying_ = staging_.copier.run(device(), list_through(source, room));
     } else {
-      copying_ = workshop_.copier.pull(device(), list_through(source, room), nullptr, slot_);
+      copying_ = staging_.copier.pull(device(), list_through(source, room), nullptr, slot_);
       release_lease();
     }
   } else {
@@ -57,7 +57,7 @@ void Step::copy_local() {
 
 void Step::pull_from_region() {
   const bool bounces = device() != nullptr && remote().descriptor.memory.kind == Memory::Kind::host;
-  std::span<memory::Copy> room = workshop_.copier.scratch();
+  std::span<memory::Copy> room = staging_.copier.scratch();
   if (slot_ != nullptr) {
     room = bounces ? slot_->list() : slot_->long_list();
   }
@@ -75,17 +75,17 @@ void Step::pull_from_region() {
   if (list.copies.size() == 1) {
     list.copies[0] = {list.copies[0].to + part.skip, list.copies[0].from + part.skip, size};
   }
-  const peer::Neighbour* process =
-      remote().source(device()).mapped ? nullptr : link_.session().neighbour();
-  copying_ = workshop_.copier.pull(device(), list, process, bounces ? slot_ : nullptr);
+  const peer::LocalPeer* process =
+      remote().source(device()).mapped ? nullptr : link_.session().local_peer();
+  copying_ = staging_.copier.pull(device(), list, process, bounces ? slot_ : nullptr);
 }
 
 void Step::ask_owner_to_pull() {
   const bool relayed = slot_ != nullptr;
   const fabric::Range range = slab_ != nullptr ? slab_->range()
                               : relayed        ? fabric::Range{slot_->data(), slot_->size()}
-                                               : place().range;
-  Block* const block = place().block.get();
+                                               : local_buffer().range;
+  RegisteredBlock* const block = local_buffer().block.get();
   memory::Share own_share;
   const memory::Share* share = &own_share;
   try {
@@ -93,8 +93,8 @@ void Step::ask_owner_to_pull() {
       share = slab_ != nullptr ? &slab_->share() : &slot_->share();
     } else if (range.device == nullptr) {
       share = block != nullptr && block->owns_memory() ? &block->share() : share;
-    } else if (link_.session().neighbour()->is_this_process()) {
-      // It needs no mapping, and GPU runtimes refuse to map a process's own memory.
+    } else if (link_.session().local_peer()->is_this_process()) {
+      // The owner can use our addresses, and GPU runtimes refuse to map a process's own memory.
     } else if (block != nullptr) {
       share = &block->share();
     } else {

@@ -5,76 +5,77 @@
 #include "transfer/piece_list.hpp"
 #include "transfer/step.hpp"
 
-// A Step whose bytes the provider carries.
+// The stages of a Step whose bytes the provider carries.
 namespace yonder::transfer {
 
 using peer::Message;
 
 void Step::choose_initiator_side() {
   const peer::Session& session = link_.session();
-  way_.connection_reason = slice().carrier_reason ? slice().carrier_reason : session.terms.detour;
-  if (!way_.connection_reason && assignment_.bulk && session.terms.lanes > 1) {
-    way_.connection_reason = session.lane_obstacle();
+  path_.connection_reason = slice().transport_reason ? slice().transport_reason
+                                                     : session.parameters.provider_fallback_reason;
+  if (!path_.connection_reason && assignment_.bulk && session.parameters.lanes > 1) {
+    path_.connection_reason = session.lane_failure();
   }
   fabric::Registrar& registrar = link_.registrar();
   local = slice().first().local + slice().skip;
-  way_.initiator_reason = registrar.obstacle(memory_of(device()).kind);
+  path_.initiator_reason = registrar.unsupported_reason(memory_of(device()).kind);
   if (!slice().is_contiguous_here()) {
-    way_.initiator = Route::packed;
-    if (base::Reason obstacle = workshop_.copier.obstacle(device(), slice().segments.size())) {
-      way_.initiator_reason = std::move(obstacle);
+    path_.initiator = Route::packed;
+    if (base::Reason fallback_reason =
+            staging_.copier.fallback_reason(device(), slice().segments.size())) {
+      path_.initiator_reason = std::move(fallback_reason);
     }
     needs_slot_ = true;
     return;
   }
-  if (!way_.initiator_reason && registrar.wants_local(device())) {
-    const fabric::Registered* registered = nullptr;
-    if (place().block) {
-      auto outcome = place().block->registrations.with(registrar);
+  if (!path_.initiator_reason && registrar.wants_local(device())) {
+    const fabric::Mr* registered = nullptr;
+    if (local_buffer().block) {
+      auto outcome = local_buffer().block->mr_cache.with(registrar);
       registered = outcome.region;
-      way_.initiator_reason = std::move(outcome.reason);
+      path_.initiator_reason = std::move(outcome.reason);
     } else {
       try {
-        own_registration_ =
-            registrar.add({local, size, device()}, {.destination = !write, .source = write});
-        registered = own_registration_.get();
+        own_mr_ = registrar.add({local, size, device()}, {.destination = !write, .source = write});
+        registered = own_mr_.get();
       } catch (const Error& refusal) {
-        way_.initiator_reason = base::reason(refusal.what());
+        path_.initiator_reason = base::reason(refusal.what());
       }
     }
     local_descriptor = registered != nullptr ? registered->descriptor() : nullptr;
   }
-  needs_slot_ = way_.initiator_reason != nullptr;
-  way_.initiator = needs_slot_ ? Route::staged : Route::direct;
+  needs_slot_ = path_.initiator_reason != nullptr;
+  path_.initiator = needs_slot_ ? Route::staged : Route::direct;
 }
 
 void Step::choose_owner_side() {
-  const peer::Attachment* attachment = link_.directory().find(remote().handle);
-  if (attachment == nullptr) {
+  const peer::ImportedRegion* imported = link_.imports().find(remote().handle);
+  if (imported == nullptr) {
     peer::refuse_closed(remote().descriptor);
   }
-  way_.owner_reason = attachment->staged_because;
+  path_.owner_reason = imported->staged_because;
   if (!slice().is_contiguous_there()) {
-    way_.owner = Route::packed;
-  } else if (!attachment->key) {
-    way_.owner = Route::staged;
+    path_.owner = Route::packed;
+  } else if (!imported->key) {
+    path_.owner = Route::staged;
   } else {
-    way_.owner = Route::direct;
-    remote_address = attachment->key->base() + slice().first().offset + slice().skip;
-    remote_key = attachment->key->key();
-    needs_flush_there_ = attachment->needs_flush;
+    path_.owner = Route::direct;
+    remote_address = imported->key->base() + slice().first().offset + slice().skip;
+    remote_key = imported->key->key();
+    needs_flush_there_ = imported->needs_flush;
   }
 }
 
 void Step::prepare_wire() {
-  if (way_.owner != Route::direct && write) {
+  if (path_.owner != Route::direct && write) {
     ask(Message::reserve).put(remote().handle);
-  } else if (way_.owner != Route::direct) {
+  } else if (path_.owner != Route::direct) {
     base::Writer out = ask(Message::fetch);
-    put_pieces(out.put(peer::Reach::by_key), job().layout, slice(), false);
+    put_pieces(out.put(peer::SlotAccess::by_key), job().layout, slice(), false);
   } else if (write && link_.provider().host_only()) {
-    // The owner copies from our memory whenever it gets to it, and closing the endpoint does not
-    // take that back. So nothing is posted to an owner that is not running.
+    // On shm the owner copies from our memory whenever it next runs, even after our endpoint has
+    // closed. This round trip makes sure that no write is posted to a frozen owner.
     ask_to_settle(0, Memory::host());
   }
   if (write && slot_ != nullptr) {
@@ -99,8 +100,8 @@ void Step::on_complete() {
 void Step::deliver() {
   const bool device_here = device() != nullptr && (slot_ == nullptr || slab_ != nullptr);
   const bool device_there = !leased_ && remote().descriptor.memory.kind != Memory::Kind::host;
-  // Such a provider has either process copy on its GPU's default stream, and reports completion
-  // when that copy has merely been queued.
+  // shm has one of the two processes copy on its GPU's default stream, and reports completion as
+  // soon as that copy is queued.
   const bool queued_copy = link_.provider().host_only() && (device_here || device_there);
   if (write && (queued_copy || needs_flush_there_)) {
     ask_to_settle(device_there ? remote().handle : 0, memory_of(device()));

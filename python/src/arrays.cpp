@@ -1,4 +1,4 @@
-// Memory: what Python cannot find out, or offer, by itself.
+// Bindings for memory: the parts that the package cannot do in Python.
 #include "glue.hpp"
 
 namespace yonder::python {
@@ -36,7 +36,7 @@ py::tuple unpack_dlpack(const py::capsule& capsule) {
 
 /// Host memory for the buffer protocol, and whatever keeps it allocated.
 struct HostBytes {
-  Extent extent;
+  AddressAndSize extent;
   bool writable;
   py::object keeper;
 };
@@ -49,7 +49,8 @@ void bind_arrays(py::module_& core) {
     return reinterpret_cast<std::uintptr_t>(PyMemoryView_GET_BUFFER(view.ptr())->buf);
   });
   core.def(
-      "copy", [](Extent to, Extent from) { copy(span_of(to), span_of(from)); }, WithoutGil());
+      "copy", [](AddressAndSize to, AddressAndSize from) { copy(span_of(to), span_of(from)); },
+      WithoutGil());
   core.def(
       "parse_memory", [](const std::string& text) { return to_string(Memory::parse(text)); },
       WithoutGil());
@@ -68,7 +69,7 @@ void bind_arrays(py::module_& core) {
       WithoutGil());
 
   py::class_<HostBytes>(core, "HostBytes", py::buffer_protocol())
-      .def(py::init<Extent, bool, py::object>())
+      .def(py::init<AddressAndSize, bool, py::object>())
       .def_buffer([](const HostBytes& bytes) {
         return py::buffer_info(static_cast<std::uint8_t*>(span_of(bytes.extent).data()),
                                static_cast<py::ssize_t>(bytes.extent.second), !bytes.writable);

@@ -97,7 +97,7 @@ void bind_regions(py::module_& core) {
           WithoutGil())
       .def(
           "move",
-          [](const RemoteRegion& remote, bool write, std::uint64_t offset, Extent local,
+          [](const RemoteRegion& remote, bool write, std::uint64_t offset, AddressAndSize local,
              const TransferOptions& options) {
             return hold(write ? remote.write(offset, span_of(local), options)
                               : remote.read(offset, span_of(local), options));
@@ -160,7 +160,7 @@ void bind_context(py::module_& core) {
   bind_regions(core);
   bind_log(core);
   bind_peer(core);
-  using Spec = std::tuple<std::string, Extent, int, std::string>;
+  using Spec = std::tuple<std::string, AddressAndSize, int, std::string>;
   py::class_<Context, ContextPointer>(core, "Context")
       .def(py::init([](const py::dict& given, const std::shared_ptr<LogQueue>& log) {
         ContextOptions options = options_of(given);
@@ -180,7 +180,7 @@ void bind_context(py::module_& core) {
           WithoutGil())
       .def(
           "register",
-          [](const Context& context, Extent memory) {
+          [](const Context& context, AddressAndSize memory) {
             return hold(context.register_memory(span_of(memory)));
           },
           WithoutGil())
@@ -219,7 +219,7 @@ void bind_context(py::module_& core) {
       .def("on_notification",
            [](const Context& context, py::function function) {
              context.on_notification(
-                 [callback = Callback(std::move(function))](Notification notification) {
+                 [callback = PythonCallback(std::move(function))](Notification notification) {
                    callback([&] { return tuple_of(std::move(notification)); });
                  });
            })

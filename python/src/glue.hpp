@@ -16,11 +16,11 @@ namespace py = pybind11;
 
 using WithoutGil = py::call_guard<py::gil_scoped_release>;
 /// An address and a size.
-using Extent = std::pair<std::uintptr_t, std::uint64_t>;
+using AddressAndSize = std::pair<std::uintptr_t, std::uint64_t>;
 
 constexpr auto signal_interval = std::chrono::milliseconds(50);
 
-inline Span span_of(Extent extent) {
+inline Span span_of(AddressAndSize extent) {
   return {reinterpret_cast<void*>(extent.first), extent.second};
 }
 
@@ -34,7 +34,7 @@ inline std::optional<Duration> duration_of(std::optional<double> seconds) {
   return seconds ? std::optional(duration_of(*seconds)) : std::nullopt;
 }
 
-/// Destroying a handle can wait for a thread that wants the GIL.
+/// Destroying a handle can wait for a thread that needs the GIL, so the GIL is released first.
 template <typename Handle>
 std::shared_ptr<Handle> hold(Handle handle) {
   return {new Handle(std::move(handle)), [](Handle* held) {
@@ -57,11 +57,12 @@ std::vector<std::shared_ptr<Handle>> hold_all(std::vector<Handle> handles) {
   return held;
 }
 
-/// Runs a blocking call on a thread, so that Ctrl-C can leave it behind. It must own what it uses.
+/// Runs a blocking call on another thread, so that Ctrl-C can interrupt the wait. The call then
+/// outlives its caller, so it must own everything that it uses.
 template <typename Call>
 auto interruptibly(Call call) {
   std::packaged_task<decltype(call())()> task([call = std::optional(std::move(call))]() mutable {
-    // What it owns is let go before the caller goes on.
+    // The call's captures are released before the caller continues.
     const Call own = std::move(*call);
     call.reset();  // Its const captures were copied, not moved.
     return own();
@@ -80,15 +81,15 @@ auto interruptibly(Call call) {
 }
 
 /// A Python function that any thread may call and drop.
-class Callback {
+class PythonCallback {
  public:
-  explicit Callback(py::function function)
+  explicit PythonCallback(py::function function)
       : function_(new py::function(std::move(function)), [](py::function* held) {
           const py::gil_scoped_acquire gil;
           delete held;
         }) {}
 
-  /// `arguments` returns them as a tuple.
+  /// `arguments` is a function that returns the call's arguments as a tuple.
   template <typename Arguments>
   void operator()(const Arguments& arguments) const {
     const py::gil_scoped_acquire gil;

@@ -9,7 +9,7 @@
 
 namespace yonder::python {
 
-/// Holds log lines for a Python thread. Taking the GIL where they arise could deadlock.
+/// Queues log lines for a Python thread, because taking the GIL while logging could deadlock.
 class LogQueue {
  public:
   using Lines = std::vector<std::pair<LogLevel, std::string>>;
@@ -28,7 +28,7 @@ class LogQueue {
     changed_.notify_one();
   }
 
-  /// Waits for lines. It gives none only after close().
+  /// Waits for lines. The result is empty only after close().
   Lines take() {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return closed_ || !lines_.empty(); });

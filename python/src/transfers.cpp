@@ -14,7 +14,7 @@ GpuStream stream_of(const StreamName& name) {
 }
 
 /// 32-bit page numbers are widened into `room`.
-std::span<const std::uint64_t> numbers_of(Extent extent, bool narrow,
+std::span<const std::uint64_t> numbers_of(AddressAndSize extent, bool narrow,
                                           std::vector<std::uint64_t>& room) {
   const void* data = span_of(extent).data();
   if (!narrow) {
@@ -31,22 +31,24 @@ void bind_batch(py::module_& core) {
   py::class_<Batch, std::shared_ptr<Batch>>(core, "Batch")
       .def(py::init([] { return hold(Batch()); }))
       .def("add", [](Batch& batch, const RemoteRegion& remote, std::uint64_t offset,
-                     Extent local) { batch.add(remote, offset, span_of(local)); })
+                     AddressAndSize local) { batch.add(remote, offset, span_of(local)); })
       .def("add_pieces",
-           [](Batch& batch, const RemoteRegion& remote, Extent local, Extent pieces) {
+           [](Batch& batch, const RemoteRegion& remote, AddressAndSize local,
+              AddressAndSize pieces) {
              batch.add(remote, span_of(local),
                        std::span(static_cast<const Piece*>(span_of(pieces).data()),
                                  pieces.second / sizeof(Piece)));
            })
       .def("add_strided",
-           [](Batch& batch, const RemoteRegion& remote, Extent local,
+           [](Batch& batch, const RemoteRegion& remote, AddressAndSize local,
               std::array<std::uint64_t, 6> values) {
              batch.add(remote, span_of(local),
                        Strided{{values[0], values[1], values[2]}, values[3], values[4], values[5]});
            })
       .def("add_pages",
-           [](Batch& batch, const RemoteRegion& remote, Extent local, std::uint64_t page_size,
-              std::pair<Extent, bool> theirs, std::pair<Extent, bool> ours) {
+           [](Batch& batch, const RemoteRegion& remote, AddressAndSize local,
+              std::uint64_t page_size, std::pair<AddressAndSize, bool> theirs,
+              std::pair<AddressAndSize, bool> ours) {
              std::array<std::vector<std::uint64_t>, 2> room;
              batch.add_pages(remote, span_of(local), page_size,
                              numbers_of(theirs.first, theirs.second, room[0]),
@@ -93,7 +95,7 @@ void bind_transfer(py::module_& core) {
            })
       .def("cancel", &Transfer::cancel, WithoutGil())
       .def("on_end", [](const Transfer& transfer, py::function function) {
-        const Callback callback(std::move(function));
+        const PythonCallback callback(std::move(function));
         const py::gil_scoped_release released;
         transfer.on_end([callback](const Error*) { callback([] { return py::tuple(); }); });
       });

@@ -14,7 +14,7 @@ from yonder._log import Relay
 from yonder._memory import Buffer, Closing, Registration
 from yonder._peer import Counters, Notification, Peer
 from yonder._regions import Region, Regions, close_all, encode_name
-from yonder._transfers import Running, patiences
+from yonder._transfers import RunningTransfers, wait_intervals
 
 Access = Literal["read", "write", "read_write"]
 _RIGHTS = {"read": 1, "write": 2, "read_write": 3}
@@ -69,7 +69,7 @@ class Context(Closing):
         self._handle: _core.Context | None = _create(options, self._relay)
         if self._relay:
             self._relay.start()
-        self._running = Running()
+        self._running = RunningTransfers()
         self._exposed: set[Region] = set()
         self._receivers: dict[asyncio.AbstractEventLoop, set[asyncio.Event]] = {}
         self.address = self._core.address()
@@ -148,7 +148,7 @@ class Context(Closing):
 
     def accept(self, timeout: float | None = None) -> Peer:
         """The next peer that connected. Peers are served whether or not they are accepted."""
-        for patience in patiences(timeout):
+        for patience in wait_intervals(timeout):
             try:
                 return Peer(self._core.accept(patience), self._running)
             except DeadlineError:
@@ -157,26 +157,26 @@ class Context(Closing):
 
     def receive(self, patience: float | None = None) -> Notification | None:
         """The oldest notification, or None if none comes within that many seconds."""
-        for part in patiences(patience):
+        for part in wait_intervals(patience):
             if received := self._core.receive(part):
                 return Notification(Peer(received[0], self._running), received[1])
         return None
 
     async def receive_async(self) -> Notification:
-        loop, stirred = asyncio.get_running_loop(), asyncio.Event()
+        loop, readable = asyncio.get_running_loop(), asyncio.Event()
         descriptor = self._core.event_fd()
         # A loop has one reader for each descriptor, so its tasks share that.
         receivers = self._receivers.setdefault(loop, set())
         if not receivers:
             loop.add_reader(descriptor, _wake, receivers)
-        receivers.add(stirred)
+        receivers.add(readable)
         try:
             while (notification := self.receive(0)) is None:
-                await stirred.wait()
-                stirred.clear()
+                await readable.wait()
+                readable.clear()
             return notification
         finally:
-            receivers.remove(stirred)
+            receivers.remove(readable)
             if not receivers:
                 loop.remove_reader(descriptor)
                 del self._receivers[loop]

@@ -9,7 +9,7 @@ from yonder._arrays import Stream, resolve
 from yonder._errors import ArgumentError
 from yonder._memory import Closing
 from yonder._regions import Batch, Descriptor, RemoteRegion, encode_name
-from yonder._transfers import Running, Transfer, options_for, patiences
+from yonder._transfers import RunningTransfers, Transfer, options_for, wait_intervals
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Counters:
 class Peer(Closing):
     """Each end can open the other's regions. Closing it ends the connection."""
 
-    def __init__(self, core: _core.Peer, running: Running) -> None:
+    def __init__(self, core: _core.Peer, running: RunningTransfers) -> None:
         self._core = core
         self._running = running
         self.address = core.address()
@@ -111,7 +111,7 @@ class Peer(Closing):
         return not self._core.wait_for_disconnect(0)
 
     def wait_for_disconnect(self, patience: float | None = None) -> bool:
-        return any(map(self._core.wait_for_disconnect, patiences(patience)))
+        return any(map(self._core.wait_for_disconnect, wait_intervals(patience)))
 
     def counters(self) -> Counters:
         return Counters(*self._core.counters())

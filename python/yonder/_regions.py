@@ -10,7 +10,7 @@ from yonder import _core
 from yonder._arrays import Array, Stream, resolve, resolve_numbers, stream_now, unsigned
 from yonder._errors import ArgumentError
 from yonder._memory import Closing, Mapping
-from yonder._transfers import Running, Transfer, options_for
+from yonder._transfers import RunningTransfers, Transfer, options_for
 
 _LAYOUT = re.compile(rb"(\w+)\[((?:\d+(?:,\d+)*)?)\]")
 _WIDE = ("int64", "uint64")
@@ -140,7 +140,7 @@ class Regions(AnyMapping[str, Region], Closing):
 class RemoteRegion(_Atomics, Closing):
     """A peer's region, opened."""
 
-    def __init__(self, core: _core.RemoteRegion, running: Running) -> None:
+    def __init__(self, core: _core.RemoteRegion, running: RunningTransfers) -> None:
         self._handle: _core.RemoteRegion | None = core
         self._running = running
         self.descriptor = Descriptor(core.descriptor())

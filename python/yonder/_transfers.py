@@ -18,7 +18,7 @@ from yonder._memory import Closing
 _SIGNAL_INTERVAL = 0.05
 
 
-def patiences(timeout: float | None) -> Iterator[float]:
+def wait_intervals(timeout: float | None) -> Iterator[float]:
     """At least one wait, each short enough for Ctrl-C, until the time is over."""
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     while (left := deadline - time.monotonic()) > _SIGNAL_INTERVAL:
@@ -98,7 +98,7 @@ class Transfer(Closing):
 
     def wait_for(self, patience: float | None) -> bool:
         """Whether it ends within that many seconds. It is left running if not."""
-        return any(map(self._core.wait_for, patiences(patience))) and self.done()
+        return any(map(self._core.wait_for, wait_intervals(patience))) and self.done()
 
     def wait(self, timeout: float | None = None) -> None:
         """Raises its error, if any. After `timeout` seconds, it is ended with a DeadlineError."""
@@ -170,7 +170,7 @@ class Transfer(Closing):
         return self._wait_in_loop().__await__()
 
 
-class Running:
+class RunningTransfers:
     """Keeps one context's transfers alive until they have ended."""
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ APPS = Path(os.environ.get("YONDER_APPS", SOURCE / "build/apps")).resolve()
 YONDER = APPS / "yonder"
 HOST = os.environ.get("YONDER_TEST_HOST", "127.0.0.1")
 PROVIDER = os.environ.get("FI_PROVIDER", "")
-PATIENCE = 120
+TIMEOUT = 120
 MIB = 2**20
 
 if not PROVIDER:
@@ -60,7 +60,7 @@ class ProgramTest(unittest.TestCase):
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
         finished = subprocess.run(
-            words(command), cwd=self.folder, timeout=PATIENCE, check=False, **options
+            words(command), cwd=self.folder, timeout=TIMEOUT, check=False, **options
         )
         finished.stderr = (finished.stderr or b"").decode()
         self.assertEqual(finished.returncode, status, finished.stderr)
@@ -93,14 +93,14 @@ class ProgramTest(unittest.TestCase):
             process.send_signal(signal.SIGCONT)
             process.terminate()
             try:
-                process.wait(PATIENCE)
+                process.wait(TIMEOUT)
             finally:
                 process.kill()
 
     def await_listening(self, process):
         """Gives the process an `address`, and its earlier output as `preamble`."""
         process.preamble = ""
-        while select.select([process.stdout], [], [], PATIENCE)[0]:
+        while select.select([process.stdout], [], [], TIMEOUT)[0]:
             line = process.stdout.readline().decode()
             if not line:
                 self.fail(f"it ended without listening: {process.stderr.read().decode()}")
@@ -120,7 +120,7 @@ class ProgramTest(unittest.TestCase):
         return self.serve("data=source", *arguments, **options)
 
     def wait_until(self, condition):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not condition():
             self.assertLess(time.monotonic(), deadline, "the condition never came true")
             time.sleep(0.001)

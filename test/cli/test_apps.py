@@ -3,7 +3,7 @@
 import socket
 import unittest
 
-from harness import APPS, HOST, PATIENCE, PROVIDER, SOURCE, ProgramTest, environment
+from harness import APPS, HOST, PROVIDER, SOURCE, TIMEOUT, ProgramTest, environment
 
 SERVER = APPS / "gpu_read_server"
 CLIENT = APPS / "gpu_read_client"
@@ -13,7 +13,7 @@ class ExampleTest(ProgramTest):
     def converse(self, **options):
         server = self.await_listening(self.start(SERVER, f"{HOST}:0", **options))
         client_output = self.run_program(CLIENT, server.address, **options).stdout.decode()
-        rest, complaints = server.communicate(timeout=PATIENCE)
+        rest, complaints = server.communicate(timeout=TIMEOUT)
         self.assertEqual(server.returncode, 0, complaints)
         return server.preamble + rest.decode(), client_output
 

@@ -4,7 +4,7 @@ import signal
 import unittest
 from pathlib import Path
 
-from harness import HOST, MIB, PATIENCE, PROVIDER, YONDER, ProgramTest
+from harness import HOST, MIB, PROVIDER, TIMEOUT, YONDER, ProgramTest
 
 QUICK = ("--seconds", "0.01", "--working-set", "1MiB")
 
@@ -93,7 +93,7 @@ class BenchTest(ProgramTest):
         for operation in ("write", "read"):
             self.assert_consistent(self.bench(owner.address, "--op", operation, "--piece", "4k"))
         owner.send_signal(signal.SIGINT)
-        self.assertEqual(owner.wait(PATIENCE), 0)
+        self.assertEqual(owner.wait(TIMEOUT), 0)
         self.assertEqual(owner.stderr.read(), b"")
 
     def test_an_owner_that_is_no_bench(self):
@@ -109,7 +109,7 @@ class BenchTest(ProgramTest):
                 self.skipTest("this kernel does not list a process's children")
             (owner,) = children.read_text().split()
             bench.send_signal(number)
-            self.assertEqual(bench.wait(PATIENCE), -number)
+            self.assertEqual(bench.wait(TIMEOUT), -number)
             self.wait_until(lambda owner=owner: not is_running(owner))
 
 

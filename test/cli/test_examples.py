@@ -3,7 +3,7 @@
 import array
 import unittest
 
-from harness import APPS, PATIENCE, PROVIDER, ProgramTest
+from harness import APPS, PROVIDER, TIMEOUT, ProgramTest
 
 
 class ExampleTest(ProgramTest):
@@ -26,7 +26,7 @@ class ExampleTest(ProgramTest):
         if not program.exists():
             self.skipTest("the build found no EGL, OpenGL or CUDA Toolkit")
         process = self.start(program)
-        output, complaints = (stream.decode() for stream in process.communicate(timeout=PATIENCE))
+        output, complaints = (stream.decode() for stream in process.communicate(timeout=TIMEOUT))
         if "cannot use the CUDA device" in complaints or "EGL does not know" in complaints:
             self.skipTest(complaints.strip())
         self.assertEqual(process.returncode, 0, complaints)

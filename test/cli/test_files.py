@@ -7,7 +7,7 @@ import signal
 import stat
 import unittest
 
-from harness import MIB, PATIENCE, YONDER, ProgramTest, random_bytes
+from harness import MIB, TIMEOUT, YONDER, ProgramTest, random_bytes
 
 CONTENTS = random_bytes(MIB)
 
@@ -43,7 +43,7 @@ class OutputTest(ProgramTest):
         os.mkfifo(self.folder / "fifo")
         reader = self.start(YONDER, *self.read, "--output", "fifo")
         self.assert_same_bytes(self.run_program("cat", "fifo").stdout, CONTENTS)
-        self.assertEqual(reader.wait(PATIENCE), 0)
+        self.assertEqual(reader.wait(TIMEOUT), 0)
         self.assertTrue((self.folder / "fifo").is_fifo())
 
     def test_a_device_is_written_in_place(self):
@@ -125,14 +125,14 @@ class CutShortTest(ProgramTest):
             reader = self.pause_half_way()
             reader.send_signal(number)
             reader.send_signal(signal.SIGCONT)
-            self.assertEqual(reader.wait(PATIENCE), -number)
+            self.assertEqual(reader.wait(TIMEOUT), -number)
             self.assert_untouched()
 
     def test_by_a_limit_on_file_size(self):
         reader = self.pause_half_way()
         resource.prlimit(reader.pid, resource.RLIMIT_FSIZE, (MIB, MIB))
         reader.send_signal(signal.SIGCONT)
-        self.assertEqual(reader.wait(PATIENCE), 1)
+        self.assertEqual(reader.wait(TIMEOUT), 1)
         self.assertIn(b"'old': File too large", reader.stderr.read())
         self.assert_untouched()
 
@@ -141,7 +141,7 @@ class CutShortTest(ProgramTest):
         self.server.kill()
         self.server.wait()
         reader.send_signal(signal.SIGCONT)
-        self.assertEqual(reader.wait(PATIENCE), 1)
+        self.assertEqual(reader.wait(TIMEOUT), 1)
         self.assertIn(b"[disconnected]", reader.stderr.read())
         self.assert_untouched()
 

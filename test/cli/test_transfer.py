@@ -6,7 +6,7 @@ import signal
 import subprocess
 import unittest
 
-from harness import MIB, PATIENCE, PROVIDER, YONDER, ProgramTest, environment, random_bytes
+from harness import MIB, PROVIDER, TIMEOUT, YONDER, ProgramTest, environment, random_bytes
 
 MEMORIES = ("host", "sim", "auto")
 # More than the two chunks that read and write hold, and no multiple of anything.
@@ -103,7 +103,7 @@ class ServeTest(ProgramTest):
             server = self.serve_bytes(b"x")
             self.yonder("read", server.address, "data")
             server.send_signal(number)
-            self.assertEqual(server.wait(PATIENCE), 0)
+            self.assertEqual(server.wait(TIMEOUT), 0)
             self.assertEqual(server.stdout.read(), b"")
 
     def test_standard_input_and_files_that_misstate_their_size(self):

@@ -25,9 +25,9 @@ struct Machine {
     CHECK(verdict.remedy.find(remedy) != std::string::npos);
   }
 
-  void check_only_obstacle(const std::string& obstacle) {
+  void check_only_blocker(const std::string& blocker) {
     facts.trials.front().path = Path{.route = Route::staged, .reason = "no FI_HMEM"};
-    CHECK(verdict_on("gpudirect").finding == "does not work here: " + obstacle);
+    CHECK(verdict_on("gpudirect").finding == "does not work here: " + blocker);
     check("read", Grade::note, "no FI_HMEM", "gpudirect");
   }
 
@@ -57,21 +57,21 @@ TEST_CASE_METHOD(Machine, "A sound machine has nothing to remedy") {
 TEST_CASE_METHOD(Machine, "No GPU") {
   facts.vendors = {{Memory::Kind::cuda, "CUDA", {}, "cannot load libcuda.so.1"}};
   check("gpu", Grade::note, "CUDA: cannot load libcuda.so.1", "sim");
-  check_only_obstacle("there is no GPU");
+  check_only_blocker("there is no GPU");
 }
 
 TEST_CASE_METHOD(Machine, "A consumer card") {
   gpu().gpudirect = false;
   check("gpu", Grade::note, "GPUDirect: no", "CUDA_ERROR_INVALID_DEVICE");
   check("gpu", Grade::note, "GPUDirect: no", "stages GPU memory");
-  check_only_obstacle("cuda:0 has no GPUDirect");
+  check_only_blocker("cuda:0 has no GPUDirect");
 }
 
 TEST_CASE_METHOD(Machine, "A libfabric without CUDA") {
   facts.fabric.built_with_cuda = false;
   facts.fabric.built_with_rocm = true;
   check("libfabric", Grade::note, "built with CUDA: no", "--with-cuda");
-  check_only_obstacle("libfabric was built without CUDA");
+  check_only_blocker("libfabric was built without CUDA");
 }
 
 TEST_CASE_METHOD(Machine, "A port that is down") {
@@ -79,7 +79,7 @@ TEST_CASE_METHOD(Machine, "A port that is down") {
   check("rdma", Grade::problem, "down", "cable");
   facts.rdma.ports.front().state = "init";
   check("rdma", Grade::problem, "init", "subnet manager");
-  check_only_obstacle("no RDMA port is active");
+  check_only_blocker("no RDMA port is active");
 }
 
 TEST_CASE_METHOD(Machine, "A low memlock limit is a problem only with a NIC") {
@@ -96,7 +96,7 @@ TEST_CASE_METHOD(Machine, "Either dma-buf or a peer-memory module will do") {
   check("kernel", Grade::ok, "nvidia_peermem", "");
   facts.peer_memory_module = "";
   check("kernel", Grade::note, "module: none", "modprobe");
-  check_only_obstacle("there is neither dma-buf nor a peer-memory module");
+  check_only_blocker("there is neither dma-buf nor a peer-memory module");
 }
 
 TEST_CASE_METHOD(Machine, "Only a direct read by a NIC counts as GPUDirect") {

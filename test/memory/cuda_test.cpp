@@ -6,7 +6,7 @@
 
 /// Calls the driver's function, which must succeed.
 #define DRIVER(function, ...)                                                            \
-  REQUIRE(gpu::Library("libcuda.so.1")                                                   \
+  REQUIRE(gpu::SharedLibrary("libcuda.so.1")                                             \
               .require<decltype(function)>(YONDER_SYMBOL_NAME(function))(__VA_ARGS__) == \
           CUDA_SUCCESS)
 
@@ -55,9 +55,10 @@ bool can_share(CUdeviceptr address) {
 
 TEST_CASE("CUDA: the kernel is used where the build had nvcc") {
   if (is_present(Memory::cuda())) {
-    const std::string& obstacle = device(Memory::cuda()).kernel_obstacle();
-    CAPTURE(obstacle);
-    CHECK((obstacle.empty() || contains(obstacle, "nvcc") || contains(obstacle, "PTX_VERSION")));
+    const std::string& fallback_reason = device(Memory::cuda()).no_kernel_reason();
+    CAPTURE(fallback_reason);
+    CHECK((fallback_reason.empty() || contains(fallback_reason, "nvcc") ||
+           contains(fallback_reason, "PTX_VERSION")));
   }
 }
 
@@ -164,7 +165,7 @@ TEST_CASE("CUDA: locate takes up the application's driver, and does not start it
     whole_run_skipped = true;
     return skip("NVIDIA's driver is not installed");
   }
-  const gpu::Library driver("libcuda.so.1");
+  const gpu::SharedLibrary driver("libcuda.so.1");
   CHECK(locate(&on_stack, 1) == nullptr);
   int count = 0;
   CHECK(driver.require<decltype(cuDeviceGetCount)>("cuDeviceGetCount")(&count) != CUDA_SUCCESS);

@@ -9,7 +9,7 @@
 #include "helpers.hpp"
 #include "memory/gpu/library.hpp"
 
-#define RUNTIME(function) gpu::Library(soname).require<decltype(function)>(#function)
+#define RUNTIME(function) gpu::SharedLibrary(soname).require<decltype(function)>(#function)
 
 namespace yonder::memory::test {
 namespace {
@@ -52,7 +52,7 @@ TEST_CASE("HIP: the application's runtime is taken up and left as it was", "[.hi
 
   REQUIRE(RUNTIME(hipSetDevice)(1) == hipSuccess);
   void* own = nullptr;
-  const auto allocate = gpu::Library(soname).require<hipError_t(void**, size_t)>("hipMalloc");
+  const auto allocate = gpu::SharedLibrary(soname).require<hipError_t(void**, size_t)>("hipMalloc");
   REQUIRE(allocate(&own, 1000) == hipSuccess);
   CHECK(Memory::of(own) == Memory::hip(1));
 
@@ -70,7 +70,7 @@ TEST_CASE("HIP: the application's runtime is taken up and left as it was", "[.hi
 
 TEST_CASE("HIP: a kernel's fault is reported", "[.hip-fault]") {
   Device& gpu = device(Memory::hip());
-  CHECK(gpu.kernel_obstacle().empty());
+  CHECK(gpu.no_kernel_reason().empty());
   const auto data = gpu.allocate(100);
   base::Bytes pageable(100);
   CHECK(
@@ -82,7 +82,7 @@ TEST_CASE("HIP: a kernel's fault is reported", "[.hip-fault]") {
 
 TEST_CASE("HIP: without a compiler, lists run as plain copies", "[.hip-no-compiler]") {
   Device& gpu = device(Memory::hip());
-  CHECK(contains(gpu.kernel_obstacle(), "told to have no compiler"));
+  CHECK(contains(gpu.no_kernel_reason(), "told to have no compiler"));
   const base::Bytes bytes = random_bytes(100, 1);
   const auto from = allocate_with(Memory::hip(), bytes);
   const auto to = gpu.allocate(100);

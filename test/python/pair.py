@@ -5,7 +5,7 @@ import unittest
 
 import yonder
 
-PATIENCE = 60
+TIMEOUT = 60
 
 
 def require(name):

@@ -15,7 +15,7 @@ import time
 import unittest
 import weakref
 
-from pair import PATIENCE, PairTest
+from pair import TIMEOUT, PairTest
 
 import yonder
 
@@ -66,7 +66,7 @@ class CoreTest(PairTest):
                 call()
             self.assertIsInstance(caught.exception, yonder.Error)
         self.owner.close()
-        self.assertTrue(self.peer.wait_for_disconnect(PATIENCE))
+        self.assertTrue(self.peer.wait_for_disconnect(TIMEOUT))
         self.assertRaises(ConnectionError, remote.read(bytearray(8)).wait)
         self.assertRaisesRegex(yonder.Error, "closed", self.owner.allocate, 1)
 
@@ -79,7 +79,7 @@ class CoreTest(PairTest):
         del exposed, source
         gc.collect()
         self.assertTrue(all(reference() is not None for reference in watched))
-        messages = [self.owner.receive(PATIENCE).message for _ in range(2)]
+        messages = [self.owner.receive(TIMEOUT).message for _ in range(2)]
         self.assertEqual(messages, [b"filler", b"written"])
         self.assertEqual(watched[0]().tobytes(), b"new")
         region.close()
@@ -139,11 +139,11 @@ class CoreTest(PairTest):
         threading.Timer(
             0.05, self.owner.on_notification, [lambda note: note.sender.notify(note.message)]
         ).start()
-        transfer.wait(PATIENCE)
-        self.assertTrue(called.acquire(timeout=PATIENCE) and called.acquire(timeout=PATIENCE))
+        transfer.wait(TIMEOUT)
+        self.assertTrue(called.acquire(timeout=TIMEOUT) and called.acquire(timeout=TIMEOUT))
         self.assertEqual(seen, [(0, None), (1, None)])
         self.assertEqual(
-            [self.user.receive(PATIENCE).message for _ in range(2)], [b"filler", b"second"]
+            [self.user.receive(TIMEOUT).message for _ in range(2)], [b"filler", b"second"]
         )
 
     def test_asyncio(self):
@@ -167,7 +167,7 @@ class CoreTest(PairTest):
             with self.assertRaisesRegex(yonder.Error, "closed"):
                 await orphan
 
-        asyncio.run(asyncio.wait_for(scene(), PATIENCE))
+        asyncio.run(asyncio.wait_for(scene(), TIMEOUT))
 
     def test_ctrl_c_ends_every_wait(self):
         self.addCleanup(
@@ -177,17 +177,17 @@ class CoreTest(PairTest):
         self.owner.accept()
         with socket.create_server(("127.0.0.1", 0)) as silent:
             for wait in [
-                self.peer.notify("stuck", timeout=PATIENCE).wait,
+                self.peer.notify("stuck", timeout=TIMEOUT).wait,
                 self.user.receive,
                 self.owner.accept,
                 self.peer.wait_for_disconnect,
-                lambda: self.user.connect(f"127.0.0.1:{silent.getsockname()[1]}", PATIENCE),
+                lambda: self.user.connect(f"127.0.0.1:{silent.getsockname()[1]}", TIMEOUT),
             ]:
                 start = time.monotonic()
                 with self.assertRaises(KeyboardInterrupt):
                     threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
                     wait()
-                self.assertLess(time.monotonic() - start, PATIENCE / 2)
+                self.assertLess(time.monotonic() - start, TIMEOUT / 2)
 
     def test_the_log_reaches_a_logger_at_its_level(self):
         logger = logging.getLogger("yonder-test")
@@ -229,7 +229,7 @@ peer.open("data").read(bytearray(2**26)).on_end(lambda transfer: None)
 """
         finished = subprocess.run(
             [sys.executable, "-c", script],
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
             capture_output=True,
             text=True,
             check=False,

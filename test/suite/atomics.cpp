@@ -86,7 +86,7 @@ TEST_CASE("Eight processes and the owner add to one counter", "[atomics]") {
   }
   // The owner adds once for each addition that it sees, so that it is at work throughout.
   Words seen;
-  const auto deadline = std::chrono::steady_clock::now() + 4 * patience();
+  const auto deadline = std::chrono::steady_clock::now() + 4 * hang_timeout();
   while (std::chrono::steady_clock::now() < deadline) {
     const std::uint64_t theirs = region.fetch_add(0, 0) - seen.size();
     if (seen.size() < theirs) seen.push_back(region.fetch_add(0, 1));

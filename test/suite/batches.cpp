@@ -1,14 +1,11 @@
 // Batches, checked against plain memcpy.
 #include <array>
-#include <limits>
 
 #include "support/layout.hpp"
 #include "support/suite.hpp"
 
 namespace yonder::test {
 namespace {
-
-constexpr std::uint64_t kLargest = std::numeric_limits<std::uint64_t>::max();
 
 /// A remote region, local memory, and the pieces that a batch should move between them.
 struct Pairing {
@@ -73,7 +70,7 @@ void check_random_batch(const Link& link, Memory remote, Memory local, std::uint
 
 void check_random_batches(std::optional<std::uint64_t> pack_below, unsigned lanes) {
   each_pairing([&](Memory remote, Memory local) {
-    CAPTURE(pack_below.value_or(kLargest), lanes);
+    CAPTURE(pack_below.value_or(UINT64_MAX), lanes);
     ContextOptions owner_options = listening();
     ContextOptions own_options = connecting();
     owner_options.lanes = own_options.lanes = lanes;
@@ -190,20 +187,21 @@ TEST_CASE("A bad piece is refused, and its call adds nothing", "[batches][errors
 
   // Each call begins with a good piece that would merge with the one above.
   const Piece good{10, 10, 10};
-  for (const Piece& bad : {Piece{991, 0, 10}, Piece{0, 491, 10}, Piece{kLargest, 0, 2},
-                           Piece{0, kLargest, 2}, Piece{2, 2, kLargest}}) {
+  for (const Piece& bad : {Piece{991, 0, 10}, Piece{0, 491, 10}, Piece{UINT64_MAX, 0, 2},
+                           Piece{0, UINT64_MAX, 2}, Piece{2, 2, UINT64_MAX}}) {
     CAPTURE(bad.remote_offset, bad.local_offset, bad.size);
     CHECK(OUTCOME(batch.add(remote, local, std::array{good, bad})) == kRange);
   }
   CHECK(OUTCOME(batch.add(remote, 501, local)) == kRange);
   CHECK(OUTCOME(batch.add(remote, local, Strided{good, 11, 100, 10})) == kRange);
   CHECK(OUTCOME(batch.add(remote, local, Strided{good, 6, 10, 100})) == kRange);
-  CHECK(OUTCOME(batch.add(remote, local, Strided{good, 3, kLargest / 2 + 1, 10})) == kRange);
+  CHECK(OUTCOME(batch.add(remote, local, Strided{good, 3, UINT64_MAX / 2 + 1, 10})) == kRange);
 
   using Pages = std::vector<std::uint64_t>;
   CHECK(OUTCOME(batch.add_pages(remote, local, 10, Pages{1, 100}, Pages{1, 2})) == kRange);
   CHECK(OUTCOME(batch.add_pages(remote, local, 10, Pages{1, 2}, Pages{1, 50})) == kRange);
-  CHECK(OUTCOME(batch.add_pages(remote, local, 16, Pages{kLargest / 16 + 1}, Pages{2})) == kRange);
+  CHECK(OUTCOME(batch.add_pages(remote, local, 16, Pages{UINT64_MAX / 16 + 1}, Pages{2})) ==
+        kRange);
   CHECK(OUTCOME(batch.add_pages(remote, local, 10, Pages{1, 2}, Pages{1})) ==
         ErrorCode::invalid_argument);
 

@@ -6,14 +6,14 @@ namespace yonder::test {
 namespace {
 
 /// Spans several segments and several steps.
-constexpr std::uint64_t kSize = 7 * kMiB + 12'345;
+constexpr std::uint64_t kBufferSize = 7 * kMiB + 12'345;
 
 /// Reads and writes, whole and in pieces. Returns the paths of the whole read and the whole write.
 std::pair<Path, Path> exchange(const Link& link, Memory gpu, Origin there, Origin here) {
-  const BlockSpec owned{gpu, kSize, Pattern::fresh(), there, 3};
+  const BlockSpec owned{gpu, kBufferSize, Pattern::fresh(), there, 3};
   const std::string name = std::to_string(owned.contents.seed);
   const RemoteRegion remote = link.share(name, owned);
-  const Block local(link.context, {gpu, kSize, Pattern::fresh(), here, 5});
+  const Block local(link.context, {gpu, kBufferSize, Pattern::fresh(), here, 5});
 
   const Transfer read = remote.read(0, local.span());
   read.wait();
@@ -25,26 +25,26 @@ std::pair<Path, Path> exchange(const Link& link, Memory gpu, Origin there, Origi
   CHECK(link.owner.compare(name, written) == kSame);
 
   std::vector<Piece> pieces;
-  for (std::uint64_t at = 0; at + 9001 <= kSize; at += 9001)
-    pieces.push_back({at, kSize - 9001 - at, 7003});
+  for (std::uint64_t at = 0; at + 9001 <= kBufferSize; at += 9001)
+    pieces.push_back({at, kBufferSize - 9001 - at, 7003});
   Batch batch;
   batch.add(remote, local.span(), pieces);
-  Bytes theirs = written.bytes(kSize);
+  Bytes theirs = written.bytes(kBufferSize);
   Bytes ours = theirs;
   link.peer.read(batch).wait();
   model_read(theirs, ours, pieces);
   CHECK(compare(local.bytes(), ours) == kSame);
   local.fill(owned.contents);
   link.peer.write(batch).wait();
-  model_write(theirs, owned.contents.bytes(kSize), pieces);
+  model_write(theirs, owned.contents.bytes(kBufferSize), pieces);
   CHECK(compare(link.owner.bytes(name), theirs) == kSame);
   return {read.path(), write.path()};
 }
 
 void check_every_role(Origin origin) {
   each_memory_of(Memory::Kind::cuda, [&](Memory gpu) {
-    if (origin == Origin::opengl && !opengl_obstacle(gpu).empty())
-      return skip(opengl_obstacle(gpu));
+    if (origin == Origin::opengl && !no_opengl_reason(gpu).empty())
+      return skip(no_opengl_reason(gpu));
     const Link link;
     const auto [from_region, into_region] = exchange(link, gpu, origin, Origin::buffer);
     const auto [into_local, from_local] = exchange(link, gpu, Origin::buffer, origin);

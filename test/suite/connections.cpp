@@ -46,7 +46,7 @@ TEST_CASE("Both ends see a connection begin and end", "[connections]") {
   CHECK_FALSE(peer.wait_for_disconnect(std::chrono::milliseconds(10)));
 
   visitor.process().run([](ChildState& state) { state.peer = Peer(); });
-  CHECK(peer.wait_for_disconnect(patience()));
+  CHECK(peer.wait_for_disconnect(hang_timeout()));
   CHECK_FALSE(peer.connected());
 }
 

@@ -31,8 +31,8 @@ void check_cut_short(const Outcome& outcome, ErrorCode expected) {
 }
 
 /// A region that was opened and used, and local memory of the same size.
-struct Scene : Link {
-  explicit Scene(Memory memory, const ContextOptions& own_options = connecting())
+struct FaultScene : Link {
+  explicit FaultScene(Memory memory, const ContextOptions& own_options = connecting())
       : Link(listening(), own_options),
         owned{memory, large()},
         remote(share("data", owned)),
@@ -56,7 +56,7 @@ struct Scene : Link {
 
 TEST_CASE("A killed owner ends its transfers, and no others", "[faults]") {
   each_memory([](Memory memory) {
-    const Scene scene(memory);
+    const FaultScene scene(memory);
     const Partner survivor;
     survivor.expose("data", scene.owned);
     const RemoteRegion other = scene.context.connect(survivor.address()).open("data");
@@ -72,7 +72,7 @@ TEST_CASE("A killed owner ends its transfers, and no others", "[faults]") {
       CHECK(compare(scene.local.subspan(0, half), scene.owned.contents) == kSame);
     }
 
-    CHECK(scene.peer.wait_for_disconnect(patience()));
+    CHECK(scene.peer.wait_for_disconnect(hang_timeout()));
     CHECK(outcome_of(scene.remote.read(0, scene.local.span())) == ErrorCode::disconnected);
     CHECK(read_and_compare(scene.context, other, scene.owned.contents, memory) == kSame);
   });
@@ -81,7 +81,7 @@ TEST_CASE("A killed owner ends its transfers, and no others", "[faults]") {
 // libfabric 1.17's tcp corrupts its shared queue when an endpoint closes in the middle of an
 // answer.
 TEST_CASE("Disconnecting in mid-read leaves other connections whole", "[faults]") {
-  const Scene scene(Memory::host());
+  const FaultScene scene(Memory::host());
   const Block other(scene.context, {Memory::host(), scene.owned.size});
   for (std::uint64_t round = 0; round < scaled(20, 3); ++round) {
     const Peer doomed = scene.context.connect(scene.owner.address());
@@ -99,7 +99,7 @@ TEST_CASE("Disconnecting in mid-read leaves other connections whole", "[faults]"
 
 TEST_CASE("A read from a stopped owner times out, and no byte comes late", "[faults]") {
   each_memory([](Memory memory) {
-    const Scene scene(memory);
+    const FaultScene scene(memory);
     scene.owner.process().stop();
     const Transfer read = scene.remote.read(0, scene.local.span(), {.timeout = milliseconds(50)});
     check_cut_short(outcome_of(read), ErrorCode::timed_out);
@@ -110,7 +110,7 @@ TEST_CASE("A read from a stopped owner times out, and no byte comes late", "[fau
 
 TEST_CASE("A write to a stopped owner times out, and lets go of its source", "[faults]") {
   each_memory([](Memory memory) {
-    const Scene scene(memory);
+    const FaultScene scene(memory);
     const Pattern written = Pattern::fresh();
     scene.local.fill(written);
     scene.owner.process().stop();
@@ -130,12 +130,12 @@ TEST_CASE("A stopped owner is given up after peer_timeout", "[faults]") {
   options.peer_timeout = milliseconds(scaled(700, 3000));
   const Link link(listening(), options);
   link.owner.process().stop();
-  CHECK(link.peer.wait_for_disconnect(patience()));
+  CHECK(link.peer.wait_for_disconnect(hang_timeout()));
   link.owner.process().resume();
 }
 
 TEST_CASE("Waiting a while leaves a transfer running", "[faults]") {
-  const Scene scene(Memory::host());
+  const FaultScene scene(Memory::host());
   scene.owner.process().stop();
   const Transfer read = scene.remote.read(0, scene.local.span());
   const Status meanwhile = read.wait_for(milliseconds(20));
@@ -147,7 +147,7 @@ TEST_CASE("Waiting a while leaves a transfer running", "[faults]") {
 
 TEST_CASE("Cancelling leaves the peer's other transfers whole", "[faults]") {
   each_memory([](Memory memory) {
-    const Scene scene(memory);
+    const FaultScene scene(memory);
     const Block before(scene.context, {memory, kMiB});
     const Block after(scene.context, {memory, kMiB});
     scene.owner.process().stop();
@@ -174,7 +174,7 @@ TEST_CASE("Cancelling leaves the peer's other transfers whole", "[faults]") {
 
 TEST_CASE("Destroying a pending transfer ends it first", "[faults]") {
   each_memory([](Memory memory) {
-    const Scene scene(memory);
+    const FaultScene scene(memory);
     (void)scene.remote.read(0, scene.local.span());
     scene.check_no_late_read();
     CHECK(scene.peer.connected());
@@ -183,7 +183,7 @@ TEST_CASE("Destroying a pending transfer ends it first", "[faults]") {
 
 TEST_CASE("Destroying a context ends its transfers", "[faults]") {
   each_memory([](Memory memory) {
-    Scene scene(memory);
+    FaultScene scene(memory);
     scene.owner.process().stop();
     const Transfer read = scene.remote.read(0, scene.local.span());
     { const Context destroyed = std::move(scene.context); }
@@ -258,7 +258,7 @@ TEST_CASE("A stopped user does not hold up closing a region", "[faults]") {
     });
     user.process().stop();
     const auto closing = std::async(std::launch::async, [&] { region.close(); });
-    const bool closed = closing.wait_for(patience()) == std::future_status::ready;
+    const bool closed = closing.wait_for(hang_timeout()) == std::future_status::ready;
     const Pattern poison = Pattern::fresh();
     block.fill(poison);
     user.process().resume();

@@ -102,7 +102,7 @@ TEST_CASE("A dead owner is noticed though a program that it started lives on", "
   });
   link.owner.process().kill();
   // Before peer_timeout could do it.
-  CHECK(link.peer.wait_for_disconnect(patience() / 2));
+  CHECK(link.peer.wait_for_disconnect(hang_timeout() / 2));
   // `cat` holds the listener until its exec has finished.
   CHECK(eventually([&] {
     return OUTCOME(link.context.connect(link.owner.address())) == ErrorCode::connection_refused;
@@ -120,7 +120,7 @@ TEST_CASE("A forked child that exits leaves its parent whole", "[guest]") {
     const int status = parent->process().run([](ChildState& state) {
       const pid_t forked = fork();
       if (forked == 0) {
-        alarm(static_cast<unsigned>(patience() / std::chrono::seconds(1)));
+        alarm(static_cast<unsigned>(hang_timeout() / std::chrono::seconds(1)));
         const bool refused = OUTCOME(state.context->allocate(1)) == ErrorCode::context_closed;
         { const ChildState dropped = std::exchange(state, {}); }
 #ifdef YONDER_TEST_SANITIZED
@@ -167,7 +167,7 @@ TEST_CASE("Wherever connecting runs out of descriptors, the limit is named", "[g
   for (int spare = 0; !outcome.succeeded() && spare < 64; ++spare) {
     pair.user.restart(connecting());
     leave_descriptors(pair.user, spare);
-    outcome = connect_within(pair.user, pair.owner, patience());
+    outcome = connect_within(pair.user, pair.owner, hang_timeout());
     restore_descriptors(pair.user);
     CAPTURE(spare, outcome);
     if (spare == 0 || !outcome.succeeded()) {

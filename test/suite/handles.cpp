@@ -23,7 +23,9 @@ class Endings {
     };
   }
 
-  bool wait() { return all_ended_.get_future().wait_for(patience()) == std::future_status::ready; }
+  bool wait() {
+    return all_ended_.get_future().wait_for(hang_timeout()) == std::future_status::ready;
+  }
   [[nodiscard]] int count() const { return count_; }
   /// 0 if there was none.
   [[nodiscard]] int last_error() const { return last_error_; }
@@ -57,7 +59,7 @@ TEST_CASE("A transfer reports its end without throwing", "[handles]") {
   CHECK(outcome_of(good).succeeded());
 
   const Transfer bad = remote.read(1, local.span());
-  CHECK(bad.wait_for(patience()) == Status::failed);
+  CHECK(bad.wait_for(hang_timeout()) == Status::failed);
   CHECK(bad.error().value_or(Error(ErrorCode::cancelled, "")).code() == ErrorCode::out_of_range);
   CHECK(outcome_of(bad) == ErrorCode::out_of_range);
   CHECK(outcome_of(bad) == ErrorCode::out_of_range);
@@ -92,7 +94,7 @@ TEST_CASE("A callback on an ended transfer runs at once, with its error", "[hand
   const RemoteRegion remote = link.share("data", {Memory::host(), 10});
   Bytes local(11);
   const Transfer transfer = remote.read(0, local);
-  REQUIRE(transfer.wait_for(patience()) == Status::failed);
+  REQUIRE(transfer.wait_for(hang_timeout()) == Status::failed);
   Endings endings(1);
   transfer.on_end(endings.callback());
   CHECK(endings.count() == 1);
@@ -115,7 +117,7 @@ TEST_CASE("A callback may call Yonder, and may throw", "[handles]") {
     verdict.set_value(read_and_compare(link.context, link.peer.open("data"), owned.contents));
   });
   std::future<std::string> result = verdict.get_future();
-  REQUIRE(result.wait_for(patience()) == std::future_status::ready);
+  REQUIRE(result.wait_for(hang_timeout()) == std::future_status::ready);
   CHECK(result.get() == kSame);
 }
 

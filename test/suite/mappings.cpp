@@ -107,7 +107,7 @@ TEST_CASE("A mapping stays safe to touch after the owner closes or dies", "[mapp
     CHECK(compare(span_of(closed), ours) == kSame);
 
     link.owner.process().kill();
-    REQUIRE(link.peer.wait_for_disconnect(patience()));
+    REQUIRE(link.peer.wait_for_disconnect(hang_timeout()));
     // It may be severed at any moment of this.
     CHECK(eventually([&] {
       fill(span_of(orphaned), ours);

@@ -23,7 +23,7 @@ struct Post {
   }
 
   [[nodiscard]] std::string next() const {
-    const std::optional<Notification> notification = owner.receive(patience());
+    const std::optional<Notification> notification = owner.receive(hang_timeout());
     return notification ? notification->message : "nothing came";
   }
 
@@ -99,7 +99,7 @@ TEST_CASE("Notifications outlast their sender, and waiting ones fail with the co
   const Transfer waiting = post.peer.notify("second");
   post.peer.disconnect();
   CHECK(outcome_of(waiting) == ErrorCode::disconnected);
-  CHECK(post.owner.accept().wait_for_disconnect(patience()));
+  CHECK(post.owner.accept().wait_for_disconnect(hang_timeout()));
   CHECK(post.next() == "first");
   CHECK_FALSE(post.owner.receive({}));
 }
@@ -113,7 +113,7 @@ TEST_CASE("A callback receives them in order, and may call Yonder or throw", "[n
   });
   for (int i = 1; i < 20; ++i) post.peer.notify(std::to_string(i)).detach();
   for (int i = 0; i < 20; ++i) {
-    CHECK(post.sender.receive(patience()).value().message == "echo " + std::to_string(i));
+    CHECK(post.sender.receive(hang_timeout()).value().message == "echo " + std::to_string(i));
   }
   CHECK(OUTCOME(post.owner.on_notification([](const Notification&) {})) ==
         ErrorCode::invalid_argument);
@@ -137,7 +137,7 @@ TEST_CASE("One descriptor reports notifications and ended transfers", "[notifica
   CHECK(OUTCOME(transfers[0].report_end(9)) == ErrorCode::invalid_argument);
   std::set<std::uint64_t> ended;
   while (ended.size() < transfers.size()) {
-    REQUIRE(is_readable(events, patience()));
+    REQUIRE(is_readable(events, hang_timeout()));
     const std::uint64_t tag = post.sender.take_ended().value();
     CHECK(ended.insert(tag).second);
     CHECK(transfers.at(tag).status() == (tag == 1 ? Status::failed : Status::done));
@@ -158,7 +158,7 @@ std::string answer_tries(ChildState& state, std::uint64_t tries) {
   const Block& block = state.blocks.at("data");
   std::string verdict = kSame;
   for (std::uint64_t i = 0; i < tries; ++i) {
-    const Notification notification = state.context->receive(patience()).value();
+    const Notification notification = state.context->receive(hang_timeout()).value();
     Try asked;
     notification.message.copy(reinterpret_cast<char*>(&asked), sizeof asked);
     const Span data = block.subspan(0, asked.size);
@@ -198,7 +198,7 @@ TEST_CASE("A notification never arrives before its data", "[notifications][tries
       batch.add(remote, local.span(),
                 Strided{{piece, piece, piece}, count / 2, 2 * piece, 2 * piece});
       (asked.write ? link.peer.write(batch, noted) : link.peer.read(batch, noted)).wait();
-      return link.context.receive(patience()).has_value();
+      return link.context.receive(hang_timeout()).has_value();
     };
     std::string verdict = kSame;
     for (std::uint64_t i = 0; i < tries / 2; ++i) {

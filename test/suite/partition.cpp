@@ -13,7 +13,7 @@ namespace {
 using std::chrono::milliseconds;
 using Clock = std::chrono::steady_clock;
 
-constexpr std::size_t kStreams = 4;
+constexpr std::size_t kPartitionedStreams = 4;
 
 /// A case shortens the one time-out that it is about.
 ContextOptions patient() {
@@ -31,12 +31,13 @@ ContextOptions without_listening(ContextOptions options) {
 }
 
 /// Reads and writes, whole and in batches, which run until the network is cut.
-struct Scene {
-  Scene(std::unique_ptr<Child> first, std::unique_ptr<Child> second, const ContextOptions& options)
+struct PartitionScene {
+  PartitionScene(std::unique_ptr<Child> first, std::unique_ptr<Child> second,
+                 const ContextOptions& options)
       : owner(std::move(first), options), user(std::move(second), without_listening(options)) {
     provider = user.connect(owner.address());
     owner.accept();
-    for (std::size_t i = 0; i < kStreams; ++i) {
+    for (std::size_t i = 0; i < kPartitionedStreams; ++i) {
       const Flow flow{.seed = next_seed(),
                       .size = 2 * kMiB,
                       .write = i % 2 == 1,
@@ -53,7 +54,8 @@ struct Scene {
   /// Joins the streams, and says how long that took.
   std::vector<Outcome> ends(const char* cause) const {
     std::vector<Outcome> outcomes;
-    for (std::size_t i = 0; i < kStreams; ++i) outcomes.push_back(join(user.process(), i));
+    for (std::size_t i = 0; i < kPartitionedStreams; ++i)
+      outcomes.push_back(join(user.process(), i));
     std::cout << provider << ", " << cause << ": all transfers had ended "
               << (Clock::now() - cut_at) / milliseconds(1) << " ms after the cut\n";
     return outcomes;
@@ -69,7 +71,7 @@ struct Scene {
   }
 
   void check_memory(Target::Known known) const {
-    for (std::size_t i = 0; i < kStreams; ++i) {
+    for (std::size_t i = 0; i < kPartitionedStreams; ++i) {
       CAPTURE(i);
       CHECK(stream_verdict(user.process(), i) == kSame);
       CHECK(target_verdict(owner.process(), i, known, successes(user.process(), i)) == kSame);
@@ -82,7 +84,8 @@ struct Scene {
   Clock::time_point cut_at;
 };
 
-void each_provider(const ContextOptions& options, const std::function<void(const Scene&)>& body) {
+void each_provider(const ContextOptions& options,
+                   const std::function<void(const PartitionScene&)>& body) {
   if (is_slow()) return skip("the emulated machine has no veth driver");
   for (const std::string provider : {"tcp", "tcp;ofi_rxm", "sockets"}) {
     DYNAMIC_SECTION(provider) {
@@ -92,7 +95,7 @@ void each_provider(const ContextOptions& options, const std::function<void(const
       auto second = child_with(changes);
       const std::string why_not = lay_rails(*first, *second);
       if (!why_not.empty()) return skip("no rails between network namespaces: " + why_not);
-      body(Scene(std::move(first), std::move(second), options));
+      body(PartitionScene(std::move(first), std::move(second), options));
     }
   }
 }
@@ -101,8 +104,8 @@ TEST_CASE("In a partition, deadlines end transfers, connecting and closing",
           "[partition][own-providers]") {
   ContextOptions options = patient();
   options.close_timeout = milliseconds(50);
-  each_provider(options, [](const Scene& scene) {
-    give(scene.user.process(), Stream::Order::expire, kStreams);
+  each_provider(options, [](const PartitionScene& scene) {
+    give(scene.user.process(), Stream::Order::expire, kPartitionedStreams);
     for (const Outcome& outcome : scene.ends("deadline passed")) {
       CAPTURE(outcome);
       // Stopping one transfer takes the connection, and the others go with it.
@@ -115,7 +118,7 @@ TEST_CASE("In a partition, deadlines end transfers, connecting and closing",
         scene.owner.address()));
     CAPTURE(connecting);
     CHECK((connecting == ErrorCode::timed_out || connecting == ErrorCode::unreachable));
-    close_targets(scene.owner.process(), kStreams);
+    close_targets(scene.owner.process(), kPartitionedStreams);
 
     scene.mend();
     scene.check_new_connection();
@@ -126,13 +129,13 @@ TEST_CASE("In a partition, deadlines end transfers, connecting and closing",
 TEST_CASE("In a partition, both ends give up after peer_timeout", "[partition][own-providers]") {
   ContextOptions options = patient();
   options.peer_timeout = milliseconds(1000);
-  each_provider(options, [](const Scene& scene) {
+  each_provider(options, [](const PartitionScene& scene) {
     for (const Outcome& outcome : scene.ends("peer_timeout of 1 s")) {
       CHECK(outcome == ErrorCode::disconnected);
     }
     REQUIRE(scene.owner.process().run(
-        [](ChildState& state) { return state.peer.wait_for_disconnect(patience()); }));
-    close_targets(scene.owner.process(), kStreams);
+        [](ChildState& state) { return state.peer.wait_for_disconnect(hang_timeout()); }));
+    close_targets(scene.owner.process(), kPartitionedStreams);
 
     scene.mend();
     scene.check_new_connection();
@@ -141,15 +144,15 @@ TEST_CASE("In a partition, both ends give up after peer_timeout", "[partition][o
 }
 
 TEST_CASE("A partition that heals in time fails nothing", "[partition][own-providers]") {
-  each_provider(patient(), [](const Scene& scene) {
+  each_provider(patient(), [](const PartitionScene& scene) {
     std::this_thread::sleep_for(milliseconds(100));
-    give(scene.user.process(), Stream::Order::finish, kStreams);
+    give(scene.user.process(), Stream::Order::finish, kPartitionedStreams);
     scene.mend();
     for (const Outcome& outcome : scene.ends("mended after 100 ms")) {
       CAPTURE(outcome);
       CHECK(outcome.succeeded());
     }
-    close_targets(scene.owner.process(), kStreams);
+    close_targets(scene.owner.process(), kPartitionedStreams);
     scene.check_memory(Target::Known::exactly);
   });
 }

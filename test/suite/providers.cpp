@@ -30,19 +30,21 @@ ContextOptions with_provider(ContextOptions options, const std::string& provider
   return options;
 }
 
-struct Paths {
+struct ProviderPaths {
   Path read;
   Path write;
 };
 
 /// Connects, and reads and writes a region.
-Paths exchange(const Partner& initiator, const Partner& owner, Memory memory = Memory::host()) {
+ProviderPaths exchange(const Partner& initiator, const Partner& owner,
+                       Memory memory = Memory::host()) {
   const BlockSpec owned{memory, 300'001};
   const std::string name = std::to_string(owned.contents.seed);
   owner.expose(name, owned);
   initiator.connect(owner.address());
   const Pattern written = Pattern::fresh();
-  Paths paths{initiator.read(name, memory, owned.contents), initiator.write(name, memory, written)};
+  ProviderPaths paths{initiator.read(name, memory, owned.contents),
+                      initiator.write(name, memory, written)};
   CHECK(owner.compare(name, written) == kSame);
   return paths;
 }
@@ -233,7 +235,7 @@ TEST_CASE("Each side goes direct if its registration works, and else says why no
     const Partner unable(strict_child({{"FI_STRICT_FAIL_MR_DEVICE", "1"}}));
     const auto check = [&](const Partner& initiator, const Partner& owner, Route initiator_route,
                            Route owner_route) {
-      const Paths paths = exchange(initiator, owner, sim);
+      const ProviderPaths paths = exchange(initiator, owner, sim);
       for (const Path& path : {paths.read, paths.write}) {
         CAPTURE(path);
         CHECK(path.initiator == initiator_route);
@@ -261,7 +263,7 @@ TEST_CASE("A buffer that the NIC refuses bounces through a slab that it takes",
           strict_child({{"FI_STRICT_PROFILE", profile}, {"FI_STRICT_FAIL_MR_OVER", "256k"}}),
           small_slots);
       for (const bool owner_is_picky : {false, true}) {
-        const Paths paths =
+        const ProviderPaths paths =
             owner_is_picky ? exchange(able, picky, sim) : exchange(picky, able, sim);
         for (const Path& path : {paths.read, paths.write}) {
           CAPTURE(profile, owner_is_picky, path);

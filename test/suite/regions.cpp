@@ -1,14 +1,11 @@
 // Exposing, describing, listing and opening regions, and the mistakes made with them.
 #include <array>
 #include <future>
-#include <limits>
 
 #include "support/suite.hpp"
 
 namespace yonder::test {
 namespace {
-
-constexpr std::uint64_t kLargest = std::numeric_limits<std::uint64_t>::max();
 
 Descriptor sample_descriptor() {
   return {.name = "weights",
@@ -164,7 +161,7 @@ TEST_CASE("A restarted owner refuses handles from its former life", "[regions]")
   const BlockSpec owned{Memory::host(), 100};
   link.owner.expose("data", owned);
 
-  REQUIRE(link.peer.wait_for_disconnect(patience()));
+  REQUIRE(link.peer.wait_for_disconnect(hang_timeout()));
   Bytes local(100);
   CHECK(outcome_of(stale.read(0, local)) == ErrorCode::disconnected);
   const Peer peer = link.context.connect(link.owner.address());
@@ -296,8 +293,8 @@ TEST_CASE("A bad range fails that call alone", "[core][regions][errors]") {
                                                               {1000, 1},
                                                               {1001, 0},
                                                               {4 * kGiB, 1},
-                                                              {kLargest, 2},
-                                                              {kLargest - 499, 1000}}};
+                                                              {UINT64_MAX, 2},
+                                                              {UINT64_MAX - 499, 1000}}};
     for (const auto& range : ranges) {
       CAPTURE(range[0], range[1]);
       const Span span = local.subspan(0, range[1]);

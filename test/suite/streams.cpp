@@ -13,8 +13,8 @@ constexpr milliseconds kWhile(30);
 
 /// A region, and a batch that scatters it over local GPU memory. Everything has run once, because
 /// first uses wait for the application's kernels.
-struct Scene : Link {
-  explicit Scene(Memory gpu)
+struct StreamScene : Link {
+  explicit StreamScene(Memory gpu)
       : owned{gpu, 6 * kMiB},
         remote(share("data", owned)),
         local(context, {gpu, owned.size}),
@@ -50,7 +50,7 @@ constexpr const char* kNoHolds = "no stream is held while shm takes GPU memory";
 
 TEST_CASE("A transfer begins after the work on its stream", "[streams]") {
   each_gpu([](Memory gpu) {
-    Scene scene(gpu);
+    StreamScene scene(gpu);
     const Pattern produced = Pattern::fresh();
     scene.other.fill(produced);
     scene.stream.start_work();
@@ -74,7 +74,7 @@ TEST_CASE("A transfer begins after the work on its stream", "[streams]") {
 
 TEST_CASE("A transfer that waits for its stream can end early", "[streams]") {
   each_gpu([](Memory gpu) {
-    Scene scene(gpu);
+    StreamScene scene(gpu);
     const Pattern untouched = Pattern::fresh();
     scene.local.fill(untouched);
     scene.stream.start_work();
@@ -95,7 +95,7 @@ TEST_CASE("A transfer that waits for its stream can end early", "[streams]") {
 
 TEST_CASE("Transfers go on while the application's kernel runs", "[streams]") {
   each_gpu([](Memory gpu) {
-    Scene scene(gpu);
+    StreamScene scene(gpu);
     scene.stream.start_work();
     scene.peer.read(scene.batch).wait();
     scene.remote.read(0, scene.other.span()).wait();
@@ -110,7 +110,7 @@ TEST_CASE("Transfers go on while the application's kernel runs", "[streams]") {
 TEST_CASE("A stream waits for a transfer, and sees its bytes", "[streams]") {
   each_gpu([](Memory gpu) {
     if (provider_uses_gpu()) return skip(kNoHolds);
-    Scene scene(gpu);
+    StreamScene scene(gpu);
     AppStream producer(gpu);
     for (int round = 0; round < 5; ++round) {
       const Pattern contents = Pattern::fresh();
@@ -137,7 +137,7 @@ TEST_CASE("A stream waits for a transfer, and sees its bytes", "[streams]") {
 TEST_CASE("A failed transfer releases its stream", "[streams]") {
   each_gpu([](Memory gpu) {
     if (provider_uses_gpu()) return skip(kNoHolds);
-    Scene scene(gpu);
+    StreamScene scene(gpu);
     scene.owner.process().stop();
     const Transfer read = scene.stalled_read();
     REQUIRE(read.wait_in(scene.stream.handle(), Kernels::loaded));
@@ -152,7 +152,7 @@ TEST_CASE("A failed transfer releases its stream", "[streams]") {
 
 TEST_CASE("Where holding a stream is not safe, the caller waits", "[streams]") {
   each_gpu([](Memory gpu) {
-    Scene scene(gpu);
+    StreamScene scene(gpu);
     const AppStream first(gpu);
     const auto check_caller_waits = [&](const Transfer& read, Kernels kernels) {
       const std::jthread resumer([&] {
@@ -182,7 +182,7 @@ TEST_CASE("Where holding a stream is not safe, the caller waits", "[streams]") {
 TEST_CASE("A stream is released even if the driver stalls its transfer", "[streams]") {
   each_memory_of(Memory::Kind::cuda, [](Memory gpu) {
     if (provider_uses_gpu()) return skip(kNoHolds);
-    Scene scene(gpu);
+    StreamScene scene(gpu);
     AppStream producer(gpu);
     const GpuRuntime& cuda = scene.stream.runtime();
     void* doomed = nullptr;

@@ -64,7 +64,7 @@ std::shared_ptr<void> map_opengl_buffer([[maybe_unused]] Memory gpu,
 
 }  // namespace
 
-std::string opengl_obstacle(Memory gpu) {
+std::string no_opengl_reason(Memory gpu) {
   try {
     map_opengl_buffer(gpu, 1);
     return "";

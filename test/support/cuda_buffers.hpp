@@ -8,7 +8,7 @@
 namespace yonder::test {
 
 /// Why there can be no OpenGL buffer on that GPU. Empty if there can.
-std::string opengl_obstacle(Memory gpu);
+std::string no_opengl_reason(Memory gpu);
 
 /// For the origins after Origin::caller. Origin::segments is made of 2 MiB allocations, mapped side
 /// by side, like PyTorch's expandable segments.

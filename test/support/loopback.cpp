@@ -29,7 +29,7 @@ LoopbackSocket::LoopbackSocket()
   checked(bind(socket_, reinterpret_cast<sockaddr*>(&name), size), "bind");
   checked(getsockname(socket_, reinterpret_cast<sockaddr*>(&name), &size), "getsockname");
   port_ = ntohs(name.sin_port);
-  const timeval limit{patience() / std::chrono::seconds(1), 0};
+  const timeval limit{hang_timeout() / std::chrono::seconds(1), 0};
   checked(setsockopt(socket_, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit), "setsockopt");
 }
 

@@ -16,25 +16,25 @@
 namespace yonder::test {
 namespace {
 
-std::string obstacle(const char* step) { return std::string(step) + ": " + std::strerror(errno); }
+std::string failure_of(const char* step) { return std::string(step) + ": " + std::strerror(errno); }
 
 /// Without privileges, a user namespace grants them.
 std::string isolate_first() {
   if (unshare(CLONE_NEWNET) == 0) return "";
   const uid_t user = getuid();
-  if (unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0) return obstacle("making a network namespace");
+  if (unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0) return failure_of("making a network namespace");
   std::ofstream map("/proc/self/uid_map");
   map << "0 " << user << " 1" << std::flush;
-  return map ? "" : obstacle("mapping the user");
+  return map ? "" : failure_of("mapping the user");
 }
 
 std::string isolate_second(pid_t first) {
   if (unshare(CLONE_NEWNET) == 0) return "";
   const std::string path = "/proc/" + std::to_string(first) + "/ns/user";
   const int users = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (users < 0) return obstacle("opening a user namespace");
+  if (users < 0) return failure_of("opening a user namespace");
   const bool isolated = setns(users, CLONE_NEWUSER) == 0 && unshare(CLONE_NEWNET) == 0;
-  std::string why_not = isolated ? "" : obstacle("joining a user namespace");
+  std::string why_not = isolated ? "" : failure_of("joining a user namespace");
   close(users);
   return why_not;
 }

@@ -49,7 +49,7 @@ void give_up_on_case(int /*signal*/) {
 
 void restart_watchdog() {
   std::signal(SIGALRM, give_up_on_case);
-  alarm(static_cast<unsigned>(8 * patience() / std::chrono::seconds(1)));
+  alarm(static_cast<unsigned>(8 * hang_timeout() / std::chrono::seconds(1)));
 }
 
 }  // namespace

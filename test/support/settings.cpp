@@ -13,7 +13,7 @@ std::string variable(const char* name) {
 
 bool is_slow() { return variable("YONDER_TEST_SLOW") == "1"; }
 
-Duration patience() { return std::chrono::seconds(scaled(30, 120)); }
+Duration hang_timeout() { return std::chrono::seconds(scaled(30, 120)); }
 
 bool local_path_is_on() {
   const std::string choice = variable("YONDER_LOCAL");
@@ -28,10 +28,10 @@ bool runs_on_socket_provider() {
 
 ContextOptions connecting() {
   ContextOptions options;
-  options.timeout = patience();
+  options.timeout = hang_timeout();
   // A busy machine must not pass for a silent peer.
-  options.peer_timeout = patience();
-  options.close_timeout = patience();
+  options.peer_timeout = hang_timeout();
+  options.close_timeout = hang_timeout();
   return options;
 }
 

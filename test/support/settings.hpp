@@ -21,7 +21,7 @@ inline std::uint64_t scaled(std::uint64_t usual, std::uint64_t slow) {
   return is_slow() ? slow : usual;
 }
 /// Far longer than anything should take: only a fault makes a case wait this long.
-Duration patience();
+Duration hang_timeout();
 
 bool local_path_is_on();
 /// Whether bytes move only while the owner's process runs, and never straight to a device.

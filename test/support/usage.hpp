@@ -30,7 +30,8 @@ std::vector<std::string> inheritable_descriptors();
 void hoard_descriptors(int spare);
 void release_descriptors();
 
-/// Whether it became true within patience(). Other threads give resources back in their own time.
+/// Whether it became true within hang_timeout(). Other threads give resources back in their own
+/// time.
 bool eventually(const std::function<bool()>& condition);
 
 }  // namespace yonder::test

@@ -1,4 +1,4 @@
-// Stands for the vendors that the build left out.
+// Defines the vendors that the build left out, so that using them gives a clear error.
 #include "base/error.hpp"
 #include "memory/gpu/driver.hpp"
 

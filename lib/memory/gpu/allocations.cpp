@@ -2,13 +2,13 @@
 
 #include "base/error.hpp"
 #include "base/random.hpp"
-#include "memory/gpu/holds.hpp"
+#include "memory/gpu/stream_waits.hpp"
 #include "memory/process.hpp"
 
 namespace yonder::memory::gpu {
 namespace {
 
-// Nobody says when the application frees its own memory, so the cache is emptied at this size.
+// We are not told when the application frees its own memory, so the cache is emptied at this size.
 constexpr std::size_t most_cached_handles = 65536;
 
 }  // namespace
@@ -31,40 +31,39 @@ void Allocations::release(std::byte* data) {
 }
 
 void Allocations::give_back(std::byte* data, void (Driver::*call)(std::byte*) noexcept) {
-  Holds::instance().defer([this, data, call] {
-    context_.clean_up([&](const Context::Scope& driver) { ((*driver).*call)(data); });
+  StreamWaits::instance().defer([this, data, call] {
+    context_.clean_up([&](const GpuContext::Scope& driver) { ((*driver).*call)(data); });
   });
 }
 
 Share Allocations::share(const std::byte* data, std::uint64_t size) {
-  const std::optional<Segment> segment = context_.enter()->segment_at(address_of(data));
-  if (!segment || !fits(address_of(data) - segment->start, size, segment->size)) {
+  const std::optional<AddressRange> range = context_.enter()->range_at(address_of(data));
+  if (!range || !fits(address_of(data) - range->start, size, range->size)) {
     base::fail(ErrorCode::invalid_argument,
                "GPU memory can be shared only if it lies within one allocation");
   }
-  Share share{.handle = {}, .offset = address_of(data) - segment->start};
-  base::Writer(share.handle).put(handle_for(*segment));
+  Share share{.handle = {}, .offset = address_of(data) - range->start};
+  base::Writer(share.handle).put(handle_for(*range));
   return share;
 }
 
-Allocations::Handle Allocations::handle_for(const Segment& segment) {
-  const Context::Scope driver = context_.enter();
-  const std::optional<std::uint64_t> id = driver->allocation_id(segment.start);
+Allocations::ExportedHandle Allocations::handle_for(const AddressRange& range) {
+  const GpuContext::Scope driver = context_.enter();
+  const std::optional<std::uint64_t> id = driver->allocation_id(range.start);
   const std::lock_guard lock(mutex_);
-  const auto cached = exported_.find(segment.start);
-  if (cached != exported_.end() &&
-      (id ? cached->second.id == *id : owned_.contains(segment.start))) {
+  const auto cached = exported_.find(range.start);
+  if (cached != exported_.end() && (id ? cached->second.id == *id : owned_.contains(range.start))) {
     return cached->second;
   }
-  const Handle handle{.kind = static_cast<std::uint64_t>(kind_),
-                      .process = process_token(),
-                      .id = id ? *id : base::random_id(),
-                      .start = segment.start,
-                      .ipc = driver->export_ipc(segment.start)};
+  const ExportedHandle handle{.kind = static_cast<std::uint64_t>(kind_),
+                              .process = process_nonce(),
+                              .id = id ? *id : base::random_id(),
+                              .start = range.start,
+                              .ipc = driver->export_ipc(range.start)};
   if (exported_.size() >= most_cached_handles) {
     exported_.clear();
   }
-  return exported_[segment.start] = handle;
+  return exported_[range.start] = handle;
 }
 
 std::shared_ptr<const std::byte> Allocations::map(const Share& share, std::uint64_t size) {
@@ -73,24 +72,25 @@ std::shared_ptr<const std::byte> Allocations::map(const Share& share, std::uint6
   return {mapped, mapped->data.get() + share.offset};
 }
 
-std::shared_ptr<Allocations::Mapped> Allocations::open(base::ByteView encoded) {
+std::shared_ptr<Allocations::ImportedAllocation> Allocations::open(base::ByteView encoded) {
   base::Reader reader(encoded, ErrorCode::incompatible_peer, "the handle of shared GPU memory");
-  const auto handle = reader.get<Handle>();
+  const auto handle = reader.get<ExportedHandle>();
   reader.require(reader.rest().empty(), "it is too long");
   reader.require(handle.kind == static_cast<std::uint64_t>(kind_), "it is for another kind of GPU");
 
-  auto data = handle.process == process_token() ? open_own(handle) : open_foreign(handle);
+  auto data = handle.process == process_nonce() ? open_own(handle) : open_foreign(handle);
   // The size comes from the driver, not from the peer.
-  const std::optional<Segment> segment = context_.enter()->segment_at(address_of(data.get()));
-  if (!segment) {
+  const std::optional<AddressRange> range = context_.enter()->range_at(address_of(data.get()));
+  if (!range) {
     base::fail(ErrorCode::device_failure, "the GPU's driver does not know the memory it mapped");
   }
-  const std::uint64_t size = segment->size - (address_of(data.get()) - segment->start);
-  return std::make_shared<Mapped>(Mapped{std::move(data), size});
+  const std::uint64_t size = range->size - (address_of(data.get()) - range->start);
+  return std::make_shared<ImportedAllocation>(ImportedAllocation{std::move(data), size});
 }
 
-/// Drivers refuse a process its own handles. Only our allocations can be kept from being freed.
-std::shared_ptr<std::byte> Allocations::open_own(const Handle& handle) {
+/// Drivers refuse to open an IPC handle in the process that exported it, so this looks the
+/// allocation up. It must be one of Yonder's, because only those can be kept from being freed.
+std::shared_ptr<std::byte> Allocations::open_own(const ExportedHandle& handle) {
   const std::lock_guard lock(mutex_);
   const auto exported = exported_.find(handle.start);
   const auto owned = owned_.find(handle.start);
@@ -103,7 +103,7 @@ std::shared_ptr<std::byte> Allocations::open_own(const Handle& handle) {
              "within one process, only a Buffer that still exists on the same GPU can be mapped");
 }
 
-std::shared_ptr<std::byte> Allocations::open_foreign(const Handle& handle) {
+std::shared_ptr<std::byte> Allocations::open_foreign(const ExportedHandle& handle) {
   return {context_.enter()->open_ipc(handle.ipc),
           [this](std::byte* data) { give_back(data, &Driver::close_ipc); }};
 }

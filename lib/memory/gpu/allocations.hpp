@@ -7,22 +7,22 @@
 #include <string>
 
 #include "memory/gpu/context.hpp"
-#include "memory/leases.hpp"
 #include "memory/range.hpp"
+#include "memory/ref_counted_map.hpp"
 
 namespace yonder::memory::gpu {
 
-/// Allocator's three calls for one context, by the vendor's IPC.
+/// Implements Allocator's allocate, share and map for one GPU context, with the vendor's IPC.
 class Allocations {
  public:
-  Allocations(const Context& context, Memory::Kind kind) : context_(context), kind_(kind) {}
+  Allocations(const GpuContext& context, Memory::Kind kind) : context_(context), kind_(kind) {}
 
   std::shared_ptr<std::byte> allocate(std::uint64_t size);
   Share share(const std::byte* data, std::uint64_t size);
   std::shared_ptr<const std::byte> map(const Share& share, std::uint64_t size);
 
  private:
-  struct Handle {
+  struct ExportedHandle {
     std::uint64_t kind;
     std::uint64_t process;
     std::uint64_t id;
@@ -30,24 +30,24 @@ class Allocations {
     IpcHandle ipc;
   };
 
-  struct Mapped {
+  struct ImportedAllocation {
     std::shared_ptr<std::byte> data;
     std::uint64_t size;
   };
 
-  Handle handle_for(const Segment& segment);
-  std::shared_ptr<Mapped> open(base::ByteView encoded);
-  std::shared_ptr<std::byte> open_own(const Handle& handle);
-  std::shared_ptr<std::byte> open_foreign(const Handle& handle);
+  ExportedHandle handle_for(const AddressRange& range);
+  std::shared_ptr<ImportedAllocation> open(base::ByteView encoded);
+  std::shared_ptr<std::byte> open_own(const ExportedHandle& handle);
+  std::shared_ptr<std::byte> open_foreign(const ExportedHandle& handle);
   void release(std::byte* data);
   void give_back(std::byte* data, void (Driver::*call)(std::byte*) noexcept);
 
-  const Context& context_;
+  const GpuContext& context_;
   Memory::Kind kind_;
   std::mutex mutex_;
   ByAddress<std::weak_ptr<std::byte>> owned_;
-  ByAddress<Handle> exported_;
-  Leases<std::string, Mapped> mappings_;
+  ByAddress<ExportedHandle> exported_;
+  RefCountedMap<std::string, ImportedAllocation> mappings_;
 };
 
 }  // namespace yonder::memory::gpu

@@ -12,15 +12,15 @@ std::atomic<bool> exiting = false;
 
 bool is_exiting() noexcept { return exiting; }
 
-Context::Context(Driver& driver, Place place)
-    : driver_(driver), place_(place), incarnation_(driver.incarnation(place)) {
+GpuContext::GpuContext(Driver& driver, Location location)
+    : driver_(driver), location_(location), incarnation_(driver.incarnation(location)) {
   // Handlers run in reverse, so this one runs before the runtime's own teardown. Static objects
   // that are destroyed after it leave the runtime alone.
   std::atexit([] { exiting = true; });
 }
 
-bool Context::is_alive() const noexcept {
-  return !exiting && !origin_.inherited() && driver_.incarnation(place_) == incarnation_;
+bool GpuContext::is_alive() const noexcept {
+  return !exiting && !fork_detector_.inherited() && driver_.incarnation(location_) == incarnation_;
 }
 
 }  // namespace yonder::memory::gpu

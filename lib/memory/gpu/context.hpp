@@ -12,13 +12,13 @@ namespace yonder::memory::gpu {
 bool is_exiting() noexcept;
 
 /// One of the application's GPU contexts, until the application resets or destroys it.
-class Context {
+class GpuContext {
  public:
   /// Makes the context current for the calling thread while it lives.
   class Scope {
    public:
-    explicit Scope(const Context& context)
-        : driver_(context.driver_), saved_(driver_.enter(context.place_)) {}
+    explicit Scope(const GpuContext& context)
+        : driver_(context.driver_), saved_(driver_.enter(context.location_)) {}
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
     ~Scope() { driver_.leave(saved_); }
@@ -31,15 +31,15 @@ class Context {
     Driver::Saved saved_;
   };
 
-  Context(Driver& driver, Place place);
+  GpuContext(Driver& driver, Location location);
 
-  [[nodiscard]] Place place() const { return place_; }
-  /// As in `context.enter()->allocate(size)`.
+  [[nodiscard]] Location location() const { return location_; }
+  /// Use it as in `context.enter()->allocate(size)`.
   [[nodiscard]] Scope enter() const { return Scope(*this); }
-  /// False also in a forked child, and once the process is exiting.
+  /// Returns false after a reset, in a forked child, and once the process is exiting.
   [[nodiscard]] bool is_alive() const noexcept;
 
-  /// For destructors: runs `release(scope)`, unless the resource went with the context.
+  /// Runs `release(scope)` for a destructor, unless the context is gone and the resource with it.
   template <typename Release>
   void clean_up(const Release& release) const noexcept {
     try {
@@ -52,8 +52,8 @@ class Context {
 
  private:
   Driver& driver_;
-  Place place_;
-  base::Origin origin_;
+  Location location_;
+  base::ForkDetector fork_detector_;
   std::optional<std::uint64_t> incarnation_;
 };
 

@@ -7,15 +7,15 @@ namespace yonder::memory::gpu::kernel {
 
 using Size = unsigned long long;
 
-struct Piece {
+struct CopyEntry {
   unsigned char* to;
   const unsigned char* from;
   Size size;
 };
 
-/// For yonder_copy_all: a list in pinned host memory.
-struct Job {
-  const Piece* pieces;
+/// The argument of yonder_copy_all. Its list lies in pinned host memory.
+struct CopyArguments {
+  const CopyEntry* pieces;
   Size count;
   Size largest;  ///< Larger pieces would keep a few blocks busy for long, and are left out.
   Size group;    ///< Pieces for each blockIdx.x. The blocks along y share their tiles.
@@ -23,9 +23,9 @@ struct Job {
 
 constexpr unsigned most_outliers = 64;
 
-/// For yonder_copy_outliers: pieces that were left out, one for each blockIdx.x.
+/// The argument of yonder_copy_outliers: the pieces that were left out, one for each blockIdx.x.
 struct Outliers {
-  Piece pieces[most_outliers];
+  CopyEntry pieces[most_outliers];
 };
 
 constexpr unsigned team_size = 32;  ///< Threads that copy one tile.
@@ -59,7 +59,7 @@ __device__ inline Vector straddle(Vector first, Vector second, unsigned skew) {
   return {low >> bits | middle << (64 - bits), middle >> bits | high << (64 - bits)};
 }
 
-/// Vectors for the part where the destination is aligned, and bytes for the edges.
+/// Copies whole vectors where the destination is aligned, and single bytes at the edges.
 __device__ inline void copy_tile(unsigned char* to, const unsigned char* from, unsigned size,
                                  unsigned member) {
   unsigned head = (vector_size - misalignment(to)) % vector_size;
@@ -90,7 +90,7 @@ __device__ inline void copy_tile(unsigned char* to, const unsigned char* from, u
     }
   }
 
-  // Each edge is shorter than a team.
+  // Each edge has fewer bytes than a team has threads, so each thread copies at most one.
   if (member < head && member < size) {
     to[member] = from[member];
   }
@@ -101,7 +101,7 @@ __device__ inline void copy_tile(unsigned char* to, const unsigned char* from, u
 }
 
 /// Copies this team's tiles from `tile` on, and returns its first tile of the next piece.
-__device__ inline unsigned copy_tiles(Piece piece, unsigned tile) {
+__device__ inline unsigned copy_tiles(CopyEntry piece, unsigned tile) {
   const auto tiles = static_cast<unsigned>((piece.size + tile_size - 1) / tile_size);
   for (; tile < tiles; tile += gridDim.y * teams_per_block) {
     const Size offset = Size{tile} * tile_size;
@@ -117,19 +117,19 @@ __device__ inline unsigned own_team() {
 }
 
 // NOLINTBEGIN(misc-definitions-in-headers): a kernel cannot be inline.
-extern "C" __global__ void __launch_bounds__(block_size) yonder_copy_all(Job job) {
+extern "C" __global__ void __launch_bounds__(block_size) yonder_copy_all(CopyArguments arguments) {
   constexpr unsigned words_per_piece = 3;
-  static_assert(sizeof(Piece) == words_per_piece * sizeof(Size));
+  static_assert(sizeof(CopyEntry) == words_per_piece * sizeof(Size));
   static_assert(largest_group * words_per_piece <= block_size);
   __shared__ Size words[largest_group * words_per_piece];
 
   // The list is in host memory, so the block fetches its part in one coalesced read.
-  const Size first = blockIdx.x * job.group;
-  const Size left = job.count - first;
+  const Size first = blockIdx.x * arguments.group;
+  const Size left = arguments.count - first;
   const auto word_count =
-      static_cast<unsigned>(left < job.group ? left : job.group) * words_per_piece;
+      static_cast<unsigned>(left < arguments.group ? left : arguments.group) * words_per_piece;
   if (threadIdx.x < word_count) {
-    words[threadIdx.x] = reinterpret_cast<const Size*>(job.pieces + first)[threadIdx.x];
+    words[threadIdx.x] = reinterpret_cast<const Size*>(arguments.pieces + first)[threadIdx.x];
   }
   __syncthreads();
 
@@ -137,10 +137,10 @@ extern "C" __global__ void __launch_bounds__(block_size) yonder_copy_all(Job job
   unsigned tile = own_team();
   for (unsigned word = 0; word < word_count; word += words_per_piece) {
     const Size size = words[word + 2];
-    tile = copy_tiles(
-        {reinterpret_cast<unsigned char*>(words[word]),
-         reinterpret_cast<const unsigned char*>(words[word + 1]), size <= job.largest ? size : 0},
-        tile);
+    tile = copy_tiles({reinterpret_cast<unsigned char*>(words[word]),
+                       reinterpret_cast<const unsigned char*>(words[word + 1]),
+                       size <= arguments.largest ? size : 0},
+                      tile);
   }
 }
 

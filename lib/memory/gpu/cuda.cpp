@@ -14,15 +14,15 @@
 
 namespace yonder::memory::gpu {
 
-/// Made by the build. Empty if it had no nvcc.
+/// The build generates this. It is empty if there was no nvcc.
 extern const char copy_kernel_ptx[];
 
 namespace {
 
-constexpr const char* soname = "libcuda.so.1";
+constexpr const char* cuda_soname = "libcuda.so.1";
 
 std::byte* to_pointer(CUdeviceptr address) { return reinterpret_cast<std::byte*>(address); }
-CUstream as_stream(NativeStream stream) { return static_cast<CUstream>(stream); }
+CUstream as_cuda_stream(NativeStream stream) { return static_cast<CUstream>(stream); }
 
 class Cuda final : public Driver {
  public:
@@ -58,10 +58,10 @@ class Cuda final : public Driver {
            (loading_mode_(&mode) != CUDA_SUCCESS || mode == CU_MODULE_LAZY_LOADING);
   }
 
-  std::optional<Segment> segment_at(std::uintptr_t address) override {
+  std::optional<AddressRange> range_at(std::uintptr_t address) override {
     unsigned type = 0;
     unsigned managed = 0;
-    Place place;
+    Location location;
     CUdeviceptr start = 0;
     std::size_t size = 0;
     CUmemoryPool pool = nullptr;
@@ -69,38 +69,38 @@ class Cuda final : public Driver {
                      CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,   CU_POINTER_ATTRIBUTE_CONTEXT,
                      CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
                      CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE};
-    std::array<void*, names.size()> values{&type,  &managed, &place.ordinal, &place.context,
-                                           &start, &size,    &pool};
+    std::array<void*, names.size()> values{
+        &type, &managed, &location.ordinal, &location.context, &start, &size, &pool};
     // This fails harmlessly if nobody has started the driver.
     if (attributes_(names.size(), names.data(), values.data(), address) != CUDA_SUCCESS ||
         (type != CU_MEMORYTYPE_DEVICE && managed == 0)) {
       return std::nullopt;
     }
-    place.ordinal = std::max(place.ordinal, 0);  // Managed memory may belong to no device.
-    Segment segment{place, start, size, place.context == nullptr && pool == nullptr};
-    if (segment.may_continue) {
-      narrow_to_mapping(segment, address);
+    location.ordinal = std::max(location.ordinal, 0);  // Managed memory may belong to no device.
+    AddressRange range{location, start, size, location.context == nullptr && pool == nullptr};
+    if (range.may_continue) {
+      narrow_to_mapping(range, address);
     }
-    return segment;
+    return range;
   }
 
-  Place primary(int ordinal) override {
+  Location primary(int ordinal) override {
     CUcontext context = nullptr;
     check(retain_primary_(&context, device_numbered(ordinal)), "open the GPU");
     return {ordinal, context};
   }
 
-  std::optional<std::uint64_t> incarnation(Place place) noexcept override {
+  std::optional<std::uint64_t> incarnation(Location location) noexcept override {
     unsigned long long id = 0;
     if (context_id_ != nullptr &&
-        context_id_(static_cast<CUcontext>(place.context), &id) != CUDA_SUCCESS) {
+        context_id_(static_cast<CUcontext>(location.context), &id) != CUDA_SUCCESS) {
       return std::nullopt;
     }
     return id;
   }
 
-  Saved enter(Place place) override {
-    check(push_(static_cast<CUcontext>(place.context)), "use the GPU's context");
+  Saved enter(Location location) override {
+    check(push_(static_cast<CUcontext>(location.context)), "use the GPU's context");
     // Otherwise our calls would break a graph that another thread is capturing.
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     exchange_capture_mode_(&mode);
@@ -173,7 +173,7 @@ class Cuda final : public Driver {
   }
 
   void copy(NativeStream stream, const Copy& copy) override {
-    check(copy_(address_of(copy.to), address_of(copy.from), copy.size, as_stream(stream)),
+    check(copy_(address_of(copy.to), address_of(copy.from), copy.size, as_cuda_stream(stream)),
           "copy GPU memory");
   }
 
@@ -194,15 +194,15 @@ class Cuda final : public Driver {
 
   void launch(NativeStream stream, NativeKernel kernel, Grid grid, void* argument) override {
     check(launch_(static_cast<CUfunction>(kernel), grid.blocks_x, grid.blocks_y, 1, grid.threads, 1,
-                  1, 0, as_stream(stream), &argument, nullptr),
+                  1, 0, as_cuda_stream(stream), &argument, nullptr),
           "launch the copy kernel");
   }
 
   bool may_store() override { return write_value_ != nullptr; }
 
   bool store(NativeStream stream, std::byte* counter, std::uint64_t value) override {
-    const CUresult result =
-        write_value_(as_stream(stream), address_of(counter), value, CU_STREAM_WRITE_VALUE_DEFAULT);
+    const CUresult result = write_value_(as_cuda_stream(stream), address_of(counter), value,
+                                         CU_STREAM_WRITE_VALUE_DEFAULT);
     if (result == CUDA_ERROR_NOT_SUPPORTED) {
       return false;
     }
@@ -221,7 +221,7 @@ class Cuda final : public Driver {
   }
 
   void record(NativeStream stream, NativeEvent event) override {
-    check(record_(static_cast<CUevent>(event), as_stream(stream)), "follow a GPU copy");
+    check(record_(static_cast<CUevent>(event), as_cuda_stream(stream)), "follow a GPU copy");
   }
 
   bool has_happened(NativeEvent event) override {
@@ -230,12 +230,12 @@ class Cuda final : public Driver {
 
   bool is_capturing(NativeStream stream) override {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    check(is_capturing_(as_stream(stream), &status), "use the application's stream");
+    check(is_capturing_(as_cuda_stream(stream), &status), "use the application's stream");
     return status != CU_STREAM_CAPTURE_STATUS_NONE;
   }
 
   Signal create_signal() override {
-    // Not the driver's own allocation, so that it stays safe to write after a device reset.
+    // The word is not allocated by the driver, so that it stays safe to write after a device reset.
     auto* word =
         static_cast<std::uint64_t*>(::operator new(page_size(), std::align_val_t(page_size())));
     *word = 0;
@@ -244,20 +244,23 @@ class Cuda final : public Driver {
 
   void await(NativeStream stream, Signal signal, std::uint64_t value) override {
     check(wait_value_ == nullptr ? CUDA_ERROR_NOT_SUPPORTED
-                                 : wait_value_(as_stream(stream), address_of(signal.on_device),
+                                 : wait_value_(as_cuda_stream(stream), address_of(signal.on_device),
                                                value, CU_STREAM_WAIT_VALUE_GEQ),
           "make the stream wait");
   }
 
-  void check_health(NativeStream stream) override { is_ready(query_stream_(as_stream(stream))); }
+  void check_health(NativeStream stream) override {
+    is_ready(query_stream_(as_cuda_stream(stream)));
+  }
 
   void synchronize(NativeStream stream) override {
-    check(synchronize_(as_stream(stream)), "finish a GPU copy");
+    check(synchronize_(as_cuda_stream(stream)), "finish a GPU copy");
   }
 
   void make_copies_synchronous(std::uintptr_t address) noexcept override {
     const unsigned on = 1;
-    set_attribute_(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address);  // Virtual memory refuses.
+    // This fails, harmlessly, for virtual-memory ranges.
+    set_attribute_(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address);
   }
 
   DmaBuf export_dmabuf(const std::byte* data, std::uint64_t size) override {
@@ -287,16 +290,17 @@ class Cuda final : public Driver {
   }
 
  private:
-  /// The range of virtual memory is its whole reservation, which may have holes.
-  void narrow_to_mapping(Segment& segment, std::uintptr_t address) const {
+  /// For virtual memory the driver reports the whole reservation, which may have holes. This
+  /// narrows it to the mapping that contains `address`.
+  void narrow_to_mapping(AddressRange& range, std::uintptr_t address) const {
     CUdeviceptr start = 0;
     std::size_t size = 0;
     std::array names{CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
     std::array<void*, names.size()> values{&start, &size};
     if (attributes_(names.size(), names.data(), values.data(), address) == CUDA_SUCCESS &&
         address - start < size) {
-      segment.start = start;
-      segment.size = size;
+      range.start = start;
+      range.size = size;
     }
   }
 
@@ -335,7 +339,7 @@ class Cuda final : public Driver {
     return result == CUDA_SUCCESS;
   }
 
-  Library library_{soname};
+  SharedLibrary library_{cuda_soname};
   YONDER_IMPORT(init_, cuInit);
   YONDER_IMPORT(error_name_, cuGetErrorName);
   YONDER_IMPORT(error_text_, cuGetErrorString);
@@ -388,7 +392,7 @@ class Cuda final : public Driver {
 }  // namespace
 
 constinit const Vendor cuda_vendor{
-    Memory::Kind::cuda, "CUDA", soname,
+    Memory::Kind::cuda, "CUDA", cuda_soname,
     []() -> std::unique_ptr<Driver> { return std::make_unique<Cuda>(); }};
 
 }  // namespace yonder::memory::gpu

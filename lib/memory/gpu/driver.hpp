@@ -21,20 +21,20 @@ using NativeModule = void*;
 using NativeKernel = void*;
 using IpcHandle = std::array<std::byte, 64>;
 
-/// Where calls run. HIP has no contexts, so there the device's number says it all.
-struct Place {
+/// The device and context that a call runs in. HIP has no contexts, so there `context` is null.
+struct Location {
   int ordinal = 0;
   NativeContext context = nullptr;
 
-  friend bool operator==(Place, Place) = default;
+  friend bool operator==(Location, Location) = default;
 };
 
-/// The run of device memory around a pointer.
-struct Segment {
-  Place place;  ///< Without a context for pools and virtual-memory ranges.
+/// The allocation or mapping of device memory that contains a pointer.
+struct AddressRange {
+  Location location;  ///< It has no context for pools and virtual-memory ranges.
   std::uintptr_t start = 0;
   std::uint64_t size = 0;
-  bool may_continue = false;  ///< The next segment can be part of the same buffer.
+  bool may_continue = false;  ///< The range after this one can be part of the same buffer.
 };
 
 struct Grid {
@@ -52,7 +52,7 @@ struct Signal {
 /// The calls that differ between CUDA and HIP, with no logic of their own. Failures are thrown.
 class Driver {
  public:
-  /// What the calling thread had selected.
+  /// The calling thread's settings, which leave() restores.
   struct Saved {
     int ordinal = 0;
     int capture_mode = 0;
@@ -60,17 +60,19 @@ class Driver {
 
   virtual ~Driver() = default;
 
-  /// Starts the runtime. Throws ErrorCode::no_device, with the reason alone, instead of giving 0.
+  /// Starts the runtime. If there is no device, it throws ErrorCode::no_device with only the cause
+  /// as its text, which the caller puts into a sentence.
   virtual int count_devices() = 0;
   virtual GpuFacts describe(int ordinal) = 0;
   /// Whether a kernel's first launch loads it.
   virtual bool loads_kernels_lazily() = 0;
-  /// Empty for host memory.
-  virtual std::optional<Segment> segment_at(std::uintptr_t address) = 0;
-  virtual Place primary(int ordinal) = 0;
-  /// Changes, or becomes empty, when the application resets the device or destroys the context.
-  virtual std::optional<std::uint64_t> incarnation(Place place) noexcept = 0;
-  virtual Saved enter(Place place) = 0;
+  /// Returns nothing for host memory.
+  virtual std::optional<AddressRange> range_at(std::uintptr_t address) = 0;
+  virtual Location primary(int ordinal) = 0;
+  /// Returns an id that changes, or becomes empty, when the application resets the device or
+  /// destroys the context.
+  virtual std::optional<std::uint64_t> incarnation(Location location) noexcept = 0;
+  virtual Saved enter(Location location) = 0;
   virtual void leave(Saved saved) noexcept = 0;
 
   // The rest is called between enter() and leave().
@@ -81,13 +83,13 @@ class Driver {
   virtual std::byte* pin(std::byte* data, std::uint64_t size) = 0;
   virtual void unpin(std::byte* data) noexcept = 0;
 
-  /// Never the same for two allocations. Empty if the runtime cannot tell.
+  /// Returns an id that no other allocation ever has, or nothing if the runtime cannot tell.
   virtual std::optional<std::uint64_t> allocation_id(std::uintptr_t address) = 0;
   virtual IpcHandle export_ipc(std::uintptr_t start) = 0;
   virtual std::byte* open_ipc(const IpcHandle& handle) = 0;
   virtual void close_ipc(std::byte* data) noexcept = 0;
 
-  /// It has high priority, and does not wait for the default stream.
+  /// The new stream has high priority, and does not wait for the default stream.
   virtual NativeStream create_stream() = 0;
   virtual void copy(NativeStream stream, const Copy& copy) = 0;
   virtual NativeModule load_kernels() = 0;
@@ -102,7 +104,7 @@ class Driver {
   virtual void record(NativeStream stream, NativeEvent event) = 0;
   virtual bool has_happened(NativeEvent event) = 0;
   virtual bool is_capturing(NativeStream stream) = 0;
-  /// It is never freed.
+  /// The signal is never freed.
   virtual Signal create_signal() = 0;
   /// Has the stream wait until the signal is at least `value`.
   virtual void await(NativeStream stream, Signal signal, std::uint64_t value) = 0;
@@ -136,7 +138,7 @@ struct Vendor {
   Memory::Kind kind;
   const char* name;
   const char* soname;  ///< Empty if the build left this vendor out.
-  /// Loads the library without starting it. Throws ErrorCode::no_device, with the reason alone.
+  /// Loads the library without starting it. Throws ErrorCode::no_device, as count_devices() does.
   std::unique_ptr<Driver> (*load)();
 };
 

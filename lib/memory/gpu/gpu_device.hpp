@@ -6,9 +6,9 @@
 #include "memory/device.hpp"
 #include "memory/gpu/allocations.hpp"
 #include "memory/gpu/context.hpp"
-#include "memory/gpu/holds.hpp"
-#include "memory/gpu/milestone.hpp"
+#include "memory/gpu/event.hpp"
 #include "memory/gpu/pins.hpp"
+#include "memory/gpu/stream_waits.hpp"
 #include "memory/gpu/streams.hpp"
 
 namespace yonder::memory::gpu {
@@ -16,15 +16,15 @@ namespace yonder::memory::gpu {
 /// A GPU as one context sees it.
 class GpuDevice final : public Device {
  public:
-  GpuDevice(Memory::Kind kind, Driver& driver, Place place, Pins& pins)
-      : memory_{kind, place.ordinal},
-        context_(driver, place),
+  GpuDevice(Memory::Kind kind, Driver& driver, Location location, Pins& pins)
+      : memory_{kind, location.ordinal},
+        context_(driver, location),
         pins_(pins),
         allocations_(context_, kind),
         streams_(context_, pins),
-        needs_rdma_flush_(context_.enter()->needs_rdma_flush(place.ordinal)) {}
+        needs_rdma_flush_(context_.enter()->needs_rdma_flush(location.ordinal)) {}
 
-  [[nodiscard]] const Context& context() const { return context_; }
+  [[nodiscard]] const GpuContext& context() const { return context_; }
   [[nodiscard]] Memory memory() const override { return memory_; }
 
   std::shared_ptr<std::byte> allocate(std::uint64_t size) override {
@@ -40,26 +40,27 @@ class GpuDevice final : public Device {
     return view_of(map(share, size));
   }
 
-  std::unique_ptr<Milestone> mark_stream(void* stream) override {
+  std::unique_ptr<StreamEvent> record_event(void* stream) override {
     refuse_capture(stream);
-    auto milestone = std::make_unique<EventMilestone>(context_);
-    milestone->place(stream);
-    return milestone;
+    auto stream_event = std::make_unique<GpuEvent>(context_);
+    stream_event->record(stream);
+    return stream_event;
   }
-  std::unique_ptr<Hold> hold_stream(void* stream, const Hold::Terms& terms) override {
+  std::unique_ptr<StreamWait> make_stream_wait(void* stream,
+                                               const StreamWaitOptions& options) override {
     refuse_capture(stream);
-    if (!terms.kernels_are_loaded && context_.enter()->loads_kernels_lazily()) {
+    if (!options.kernels_are_loaded && context_.enter()->loads_kernels_lazily()) {
       return nullptr;
     }
-    streams_.warm_up(terms.own_streams);
-    return Holds::instance().place(context_, stream, terms.expiry);
+    streams_.warm_up(options.own_streams);
+    return StreamWaits::instance().add(context_, stream, options.expiry);
   }
 
   std::unique_ptr<Stream> open_stream() override { return streams_.open(); }
   std::shared_ptr<void> pin(std::byte* data, std::uint64_t size) override {
     return pins_.pin(context_, data, size);
   }
-  const std::string& kernel_obstacle() override { return streams_.kernel_obstacle(); }
+  const std::string& no_kernel_reason() override { return streams_.no_kernel_reason(); }
 
   void prepare_for_rdma(const std::byte* data, std::uint64_t /*size*/) override {
     context_.enter()->make_copies_synchronous(address_of(data));
@@ -83,7 +84,7 @@ class GpuDevice final : public Device {
   }
 
   Memory memory_;
-  Context context_;
+  GpuContext context_;
   Pins& pins_;
   Allocations allocations_;
   Streams streams_;

@@ -21,10 +21,10 @@ namespace yonder::memory::gpu {
 namespace {
 
 // Structures and enumerations change between major versions.
-constexpr const char* soname = "libamdhip64.so." YONDER_SYMBOL_NAME(HIP_VERSION_MAJOR);
+constexpr const char* hip_soname = "libamdhip64.so." YONDER_SYMBOL_NAME(HIP_VERSION_MAJOR);
 
-void* to_pointer(std::uintptr_t address) { return reinterpret_cast<void*>(address); }
-hipStream_t as_stream(NativeStream stream) { return static_cast<hipStream_t>(stream); }
+void* to_void_pointer(std::uintptr_t address) { return reinterpret_cast<void*>(address); }
+hipStream_t as_hip_stream(NativeStream stream) { return static_cast<hipStream_t>(stream); }
 
 hipMemoryType type_of(const hipPointerAttribute_t& attributes) {
 #if HIP_VERSION_MAJOR >= 6
@@ -68,31 +68,32 @@ class Hip final : public Driver {
     return base::environment("HIP_ENABLE_DEFERRED_LOADING") != "0";
   }
 
-  // Unlike CUDA's driver, HIP starts itself when asked. It is asked only once someone has loaded
-  // it.
-  std::optional<Segment> segment_at(std::uintptr_t address) override {
+  // Unlike CUDA's driver, HIP initialises itself on any call. So this is called only once the
+  // process has loaded HIP for another reason.
+  std::optional<AddressRange> range_at(std::uintptr_t address) override {
     hipPointerAttribute_t attributes{};
-    if (!succeeded(attributes_(&attributes, to_pointer(address))) ||
+    if (!succeeded(attributes_(&attributes, to_void_pointer(address))) ||
         (type_of(attributes) != hipMemoryTypeDevice && attributes.isManaged == 0)) {
       return std::nullopt;
     }
-    const Place place{std::max(attributes.device, 0), nullptr};
+    const Location location{std::max(attributes.device, 0), nullptr};
     hipDeviceptr_t start = nullptr;
     std::size_t size = 0;
-    if (!succeeded(address_range_(&start, &size, to_pointer(address)))) {
-      return Segment{place, address, std::numeric_limits<std::uintptr_t>::max() - address, false};
+    if (!succeeded(address_range_(&start, &size, to_void_pointer(address)))) {
+      return AddressRange{location, address, std::numeric_limits<std::uintptr_t>::max() - address,
+                          false};
     }
     // HIP does not say which memory is made of virtual-memory segments.
-    return Segment{place, address_of(start), size, true};
+    return AddressRange{location, address_of(start), size, true};
   }
 
-  Place primary(int ordinal) override { return {ordinal, nullptr}; }
-  std::optional<std::uint64_t> incarnation(Place /*place*/) noexcept override { return 0; }
+  Location primary(int ordinal) override { return {ordinal, nullptr}; }
+  std::optional<std::uint64_t> incarnation(Location /*location*/) noexcept override { return 0; }
 
-  Saved enter(Place place) override {
+  Saved enter(Location location) override {
     Saved saved;
     check(get_device_(&saved.ordinal), "use the GPU");
-    check(set_device_(place.ordinal), "use the GPU");
+    check(set_device_(location.ordinal), "use the GPU");
     // Otherwise our calls would break a graph that another thread is capturing.
     hipStreamCaptureMode mode = hipStreamCaptureModeRelaxed;
     succeeded(exchange_capture_mode_(&mode));
@@ -133,7 +134,7 @@ class Hip final : public Driver {
 
   std::optional<std::uint64_t> allocation_id(std::uintptr_t address) override {
     std::uint64_t id = 0;
-    if (!succeeded(attribute_(&id, HIP_POINTER_ATTRIBUTE_BUFFER_ID, to_pointer(address)))) {
+    if (!succeeded(attribute_(&id, HIP_POINTER_ATTRIBUTE_BUFFER_ID, to_void_pointer(address)))) {
       return std::nullopt;
     }
     return id;
@@ -141,7 +142,7 @@ class Hip final : public Driver {
 
   IpcHandle export_ipc(std::uintptr_t start) override {
     hipIpcMemHandle_t handle{};
-    check(export_ipc_(&handle, to_pointer(start)), "share this memory by HIP IPC");
+    check(export_ipc_(&handle, to_void_pointer(start)), "share this memory by HIP IPC");
     return std::bit_cast<IpcHandle>(handle);
   }
 
@@ -164,7 +165,7 @@ class Hip final : public Driver {
   }
 
   void copy(NativeStream stream, const Copy& copy) override {
-    check(copy_(copy.to, copy.from, copy.size, hipMemcpyDefault, as_stream(stream)),
+    check(copy_(copy.to, copy.from, copy.size, hipMemcpyDefault, as_hip_stream(stream)),
           "copy GPU memory");
   }
 
@@ -184,7 +185,7 @@ class Hip final : public Driver {
 
   void launch(NativeStream stream, NativeKernel kernel, Grid grid, void* argument) override {
     check(launch_(static_cast<hipFunction_t>(kernel), grid.blocks_x, grid.blocks_y, 1, grid.threads,
-                  1, 1, 0, as_stream(stream), &argument, nullptr),
+                  1, 1, 0, as_hip_stream(stream), &argument, nullptr),
           "launch the copy kernel");
   }
 
@@ -206,7 +207,7 @@ class Hip final : public Driver {
   }
 
   void record(NativeStream stream, NativeEvent event) override {
-    check(record_(static_cast<hipEvent_t>(event), as_stream(stream)), "follow a GPU copy");
+    check(record_(static_cast<hipEvent_t>(event), as_hip_stream(stream)), "follow a GPU copy");
   }
 
   bool has_happened(NativeEvent event) override {
@@ -216,7 +217,7 @@ class Hip final : public Driver {
   bool is_capturing(NativeStream stream) override {
     hipStreamCaptureStatus status = hipStreamCaptureStatusNone;
     // Some versions refuse to be asked about the default stream, which cannot be captured.
-    return succeeded(is_capturing_(as_stream(stream), &status)) &&
+    return succeeded(is_capturing_(as_hip_stream(stream), &status)) &&
            status != hipStreamCaptureStatusNone;
   }
 
@@ -229,21 +230,23 @@ class Hip final : public Driver {
   }
 
   void await(NativeStream stream, Signal signal, std::uint64_t value) override {
-    check(
-        wait_value_(as_stream(stream), signal.on_device, value, hipStreamWaitValueGte, UINT64_MAX),
-        "make the stream wait");
+    check(wait_value_(as_hip_stream(stream), signal.on_device, value, hipStreamWaitValueGte,
+                      UINT64_MAX),
+          "make the stream wait");
   }
 
-  void check_health(NativeStream stream) override { is_ready(query_stream_(as_stream(stream))); }
+  void check_health(NativeStream stream) override {
+    is_ready(query_stream_(as_hip_stream(stream)));
+  }
 
   void synchronize(NativeStream stream) override {
-    check(synchronize_(as_stream(stream)), "finish a GPU copy");
+    check(synchronize_(as_hip_stream(stream)), "finish a GPU copy");
   }
 
   void make_copies_synchronous(std::uintptr_t address) noexcept override {
     const unsigned on = 1;
     if (set_attribute_ != nullptr) {
-      succeeded(set_attribute_(&on, HIP_POINTER_ATTRIBUTE_SYNC_MEMOPS, to_pointer(address)));
+      succeeded(set_attribute_(&on, HIP_POINTER_ATTRIBUTE_SYNC_MEMOPS, to_void_pointer(address)));
     }
   }
 
@@ -285,7 +288,7 @@ class Hip final : public Driver {
   std::mutex images_mutex_;
   std::forward_list<std::string> images_;  // Kept, as the runtime does not copy the code it loads.
 
-  Library library_{soname};
+  SharedLibrary library_{hip_soname};
   YONDER_IMPORT(error_name_, hipGetErrorName);
   YONDER_IMPORT(take_last_error_, hipGetLastError);
   YONDER_IMPORT(device_count_, hipGetDeviceCount);
@@ -335,7 +338,7 @@ class Hip final : public Driver {
 }  // namespace
 
 constinit const Vendor hip_vendor{
-    Memory::Kind::hip, "HIP", soname,
+    Memory::Kind::hip, "HIP", hip_soname,
     []() -> std::unique_ptr<Driver> { return std::make_unique<Hip>(); }};
 
 }  // namespace yonder::memory::gpu

@@ -17,16 +17,16 @@ extern const char copy_kernel_source[];
 
 namespace {
 
-/// hiprtc began as a part of the runtime.
-Library find_compiler(const Library& runtime) {
+/// Older HIP versions have hiprtc inside the runtime, and newer ones in a library of its own.
+SharedLibrary find_compiler(const SharedLibrary& runtime) {
   return runtime.find<decltype(hiprtcCreateProgram)>("hiprtcCreateProgram") != nullptr
              ? runtime
-             : Library("libhiprtc.so." YONDER_SYMBOL_NAME(HIP_VERSION_MAJOR));
+             : SharedLibrary("libhiprtc.so." YONDER_SYMBOL_NAME(HIP_VERSION_MAJOR));
 }
 
 class Compiler {
  public:
-  explicit Compiler(const Library& runtime) : library_(find_compiler(runtime)) {}
+  explicit Compiler(const SharedLibrary& runtime) : library_(find_compiler(runtime)) {}
 
   std::string compile(const char* source) const {
     hiprtcProgram program = nullptr;
@@ -60,7 +60,7 @@ class Compiler {
     }
   }
 
-  Library library_;
+  SharedLibrary library_;
   YONDER_IMPORT(error_text_, hiprtcGetErrorString);
   YONDER_IMPORT(create_, hiprtcCreateProgram);
   YONDER_IMPORT(destroy_, hiprtcDestroyProgram);
@@ -73,7 +73,7 @@ class Compiler {
 
 }  // namespace
 
-std::string compile_copy_kernel(const Library& runtime) {
+std::string compile_copy_kernel(const SharedLibrary& runtime) {
   return Compiler(runtime).compile(copy_kernel_source);
 }
 

@@ -10,12 +10,13 @@
 #define YONDER_QUOTE(name) #name
 #define YONDER_SYMBOL_NAME(name) YONDER_QUOTE(name)
 
-/// Declares a member that holds the vendor's function. The class has a Library named library_.
+/// Declares a member that holds the vendor's function. The class has a SharedLibrary named
+/// library_.
 #define YONDER_IMPORT(member, function) \
   decltype(&(function)) const member =  \
       library_.require<decltype(function)>(YONDER_SYMBOL_NAME(function))
 
-/// The same, but nullptr if the library is too old to have it.
+/// Like YONDER_IMPORT, but the member is null if the library is too old to have the function.
 #define YONDER_IMPORT_IF_PRESENT(member, function) \
   decltype(&(function)) const member =             \
       library_.find<decltype(function)>(YONDER_SYMBOL_NAME(function))
@@ -23,10 +24,10 @@
 namespace yonder::memory::gpu {
 
 /// A vendor's shared library. It is never unloaded, as GPU runtimes do not survive that.
-class Library {
+class SharedLibrary {
  public:
   /// Gives the application's copy if it has one. Throws ErrorCode::no_device.
-  explicit Library(const std::string& soname)
+  explicit SharedLibrary(const std::string& soname)
       : soname_(soname), handle_(dlopen(soname.c_str(), RTLD_LAZY | RTLD_LOCAL)) {
     if (handle_ == nullptr) {
       base::fail(ErrorCode::no_device, "cannot load ", dlerror());

@@ -10,13 +10,13 @@
 namespace yonder::memory::gpu {
 namespace {
 
-static_assert(sizeof(Copy) == sizeof(kernel::Piece) &&
-              offsetof(Copy, from) == offsetof(kernel::Piece, from) &&
-              offsetof(Copy, size) == offsetof(kernel::Piece, size));
+static_assert(sizeof(Copy) == sizeof(kernel::CopyEntry) &&
+              offsetof(Copy, from) == offsetof(kernel::CopyEntry, from) &&
+              offsetof(Copy, size) == offsetof(kernel::CopyEntry, size));
 
 constexpr std::uint64_t blocks_to_fill_a_gpu = 1024;
 constexpr std::uint64_t most_slices = 65535;
-/// A block takes about as long over this as another launch takes.
+/// One block takes about as long to copy this much as a second kernel launch takes.
 constexpr std::uint64_t largest_slice = 256U << 10U;
 
 std::uint64_t tiles_in(std::uint64_t size) {
@@ -36,25 +36,27 @@ ListCopier::ListCopier(Driver& driver, NativeModule code)
       copy_all_(driver.find_kernel(code, "yonder_copy_all")),
       copy_outliers_(driver.find_kernel(code, "yonder_copy_outliers")) {}
 
-// The grid is shaped by the average piece, so the GPU is at work while the list is looked through.
+// The grid is sized for the average piece, so that the GPU is already working while the CPU scans
+// the list for outliers.
 void ListCopier::run(NativeStream stream, std::span<const Copy> copies, std::uint64_t total) const {
   const std::uint64_t tiles_per_piece = tiles_in(total / copies.size());
   const std::uint64_t tiles_per_block =
       std::clamp<std::uint64_t>(tiles_per_piece * copies.size() / blocks_to_fill_a_gpu,
                                 kernel::teams_per_block, kernel::largest_group);
   const unsigned slices = slices_for(tiles_per_piece, tiles_per_block);
-  kernel::Job job{.pieces = reinterpret_cast<const kernel::Piece*>(copies.data()),
-                  .count = copies.size(),
-                  .largest = slices * largest_slice,
-                  .group = std::max<std::uint64_t>(tiles_per_block / tiles_per_piece, 1)};
-  const auto groups = static_cast<unsigned>(divide_up(job.count, job.group));
-  driver_.launch(stream, copy_all_, {groups, slices, kernel::block_size}, &job);
-  if (total > job.largest) {
-    run_outliers(stream, copies, job.largest);
+  kernel::CopyArguments arguments{
+      .pieces = reinterpret_cast<const kernel::CopyEntry*>(copies.data()),
+      .count = copies.size(),
+      .largest = slices * largest_slice,
+      .group = std::max<std::uint64_t>(tiles_per_block / tiles_per_piece, 1)};
+  const auto groups = static_cast<unsigned>(divide_up(arguments.count, arguments.group));
+  driver_.launch(stream, copy_all_, {groups, slices, kernel::block_size}, &arguments);
+  if (total > arguments.largest) {
+    run_outliers(stream, copies, arguments.largest);
   }
 }
 
-// They go as the kernel's argument, so that no second pinned list has to be kept alive.
+// The outliers are passed as the kernel's argument, so no second pinned list has to be kept alive.
 void ListCopier::run_outliers(NativeStream stream, std::span<const Copy> copies,
                               std::uint64_t above) const {
   kernel::Outliers outliers{};
@@ -69,7 +71,7 @@ void ListCopier::run_outliers(NativeStream stream, std::span<const Copy> copies,
   };
   for (const Copy& copy : copies) {
     if (copy.size > above) {
-      outliers.pieces[count++] = std::bit_cast<kernel::Piece>(copy);
+      outliers.pieces[count++] = std::bit_cast<kernel::CopyEntry>(copy);
       largest = std::max(largest, copy.size);
       if (count == kernel::most_outliers) {
         launch();

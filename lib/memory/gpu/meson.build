@@ -7,9 +7,9 @@ driver_sources = files('absent.cpp', 'survey.cpp')
 gpu_sources = files(
   'allocations.cpp',
   'context.cpp',
-  'holds.cpp',
+  'stream_waits.cpp',
   'list_copier.cpp',
-  'marks.cpp',
+  'progress_tracker.cpp',
   'runtime.cpp',
   'streams.cpp',
 )

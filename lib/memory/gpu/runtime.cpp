@@ -9,20 +9,20 @@
 namespace yonder::memory::gpu {
 namespace {
 
-/// A buffer made of virtual memory can span many segments.
-void require_whole_range(Driver& driver, Segment segment, const void* data, std::uint64_t size) {
+/// Throws unless device memory covers all the bytes. Virtual memory can span many mappings.
+void require_whole_range(Driver& driver, AddressRange range, const void* data, std::uint64_t size) {
   while (true) {
-    const std::uintptr_t end = segment.start + segment.size;
+    const std::uintptr_t end = range.start + range.size;
     const std::uint64_t available = end - address_of(data);
     if (size <= available) {
       return;
     }
-    const std::optional<Segment> next =
-        segment.may_continue ? driver.segment_at(end) : std::nullopt;
+    const std::optional<AddressRange> next =
+        range.may_continue ? driver.range_at(end) : std::nullopt;
     if (!next || !next->may_continue || next->start + next->size <= end) {
       fail_past_allocation(data, size, available);
     }
-    segment = *next;
+    range = *next;
   }
 }
 
@@ -74,7 +74,7 @@ void Runtime::adopt_if_loaded() {
   try {
     load();
   } catch (const Error&) {
-    settled_ = true;  // It is too old. device() says so to those who ask.
+    settled_ = true;  // The library is too old. device() will report that to whoever asks for it.
   }
 }
 
@@ -83,20 +83,20 @@ Device* Runtime::locate(const void* data, std::uint64_t size) {
   if (driver == nullptr) {
     return nullptr;
   }
-  const std::optional<Segment> segment = driver->segment_at(address_of(data));
-  if (!segment) {
+  const std::optional<AddressRange> range = driver->range_at(address_of(data));
+  if (!range) {
     return nullptr;
   }
-  require_whole_range(*driver, *segment, data, size);
-  return &device_at(segment->place);
+  require_whole_range(*driver, *range, data, size);
+  return &device_at(range->location);
 }
 
-Runtime::Known* Runtime::find(Place place) const {
-  for (Known* known = newest_; known != nullptr; known = known->older) {
-    const Context& context = known->device.context();
-    const bool matches = place.context == nullptr
-                             ? known->is_primary && context.place().ordinal == place.ordinal
-                             : context.place() == place;
+Runtime::DeviceNode* Runtime::find(Location location) const {
+  for (DeviceNode* known = newest_; known != nullptr; known = known->older) {
+    const GpuContext& context = known->device.context();
+    const bool matches = location.context == nullptr
+                             ? known->is_primary && context.location().ordinal == location.ordinal
+                             : context.location() == location;
     if (matches && context.is_alive()) {
       return known;
     }
@@ -104,22 +104,22 @@ Runtime::Known* Runtime::find(Place place) const {
   return nullptr;
 }
 
-Device& Runtime::device_at(Place place) {
-  if (Known* known = find(place)) {
+Device& Runtime::device_at(Location location) {
+  if (DeviceNode* known = find(location)) {
     return known->device;
   }
   if (is_exiting()) {
     base::fail(ErrorCode::device_failure, "the GPU cannot be used while the process exits");
   }
   const std::lock_guard lock(mutex_);
-  const bool primary = place.context == nullptr;
+  const bool primary = location.context == nullptr;
   if (primary) {
     const base::SignalGuard guard;
-    place = driver_->primary(place.ordinal);
+    location = driver_->primary(location.ordinal);
   }
-  Known* known = find(place);
+  DeviceNode* known = find(location);
   if (known == nullptr) {
-    known = new Known{{kind(), *driver_, place, pins_}, primary, newest_};
+    known = new DeviceNode{{kind(), *driver_, location, pins_}, primary, newest_};
     newest_ = known;
   } else if (primary) {
     known->is_primary = true;

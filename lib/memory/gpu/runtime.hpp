@@ -25,23 +25,23 @@ class Runtime {
   int count_devices();
   Device& device(int ordinal);
 
-  /// False while the library is not loaded and the application might still load it.
+  /// Returns false while the library is not loaded and the application might still load it.
   [[nodiscard]] bool is_settled() const { return settled_; }
-  /// Takes up the library if the application has loaded it, without starting it.
+  /// Starts using the library if the application has loaded it, without initialising it.
   void adopt_if_loaded();
   Device* locate(const void* data, std::uint64_t size);
 
  private:
-  struct Known {
+  struct DeviceNode {
     GpuDevice device;
     std::atomic<bool> is_primary;
-    Known* older;
+    DeviceNode* older;
   };
 
   void load();
-  /// A place without a context stands for the device's primary one.
-  Device& device_at(Place place);
-  Known* find(Place place) const;
+  /// A location without a context means the device's primary context.
+  Device& device_at(Location location);
+  DeviceNode* find(Location location) const;
 
   const Vendor& vendor_;
   std::mutex mutex_;
@@ -50,10 +50,10 @@ class Runtime {
   std::string absence_;  ///< Why the count is 0.
   Pins pins_;
 
-  // Read without the lock, for every transfer.
+  // Every transfer reads these, without the lock.
   std::atomic<bool> settled_;
   std::atomic<Driver*> usable_driver_ = nullptr;
-  std::atomic<Known*> newest_ = nullptr;
+  std::atomic<DeviceNode*> newest_ = nullptr;
 };
 
 }  // namespace yonder::memory::gpu

@@ -9,21 +9,21 @@ namespace yonder::memory::gpu {
 
 class Streams::OwnStream final : public Stream {
  public:
-  OwnStream(Streams& owner, Lane& lane)
-      : owner_(owner), context_(owner.context_), lane_(lane), passed_(lane.last_ticket) {}
+  OwnStream(Streams& owner, PooledStream& pooled)
+      : owner_(owner), context_(owner.context_), pooled_(pooled), passed_(pooled.last_ticket) {}
 
   ~OwnStream() override {
     drain();
-    if (!failure_ && !origin_.inherited()) {
+    if (!failure_ && !fork_detector_.inherited()) {
       const std::lock_guard lock(owner_.mutex_);
-      owner_.idle_.push_back(&lane_);
+      owner_.idle_.push_back(&pooled_);
     }
   }
 
   void copy(const Copy& copy) override {
     if (copy.size > 0) {
       unmarked_ = true;
-      context_.enter()->copy(lane_.stream, copy);
+      context_.enter()->copy(pooled_.stream, copy);
     }
   }
 
@@ -32,26 +32,26 @@ class Streams::OwnStream final : public Stream {
       return;
     }
     unmarked_ = true;
-    const bool use_kernel = copies.size() > 1 && owner_.kernel_obstacle().empty();
-    const Context::Scope driver = context_.enter();
+    const bool use_kernel = copies.size() > 1 && owner_.no_kernel_reason().empty();
+    const GpuContext::Scope driver = context_.enter();
     if (use_kernel) {
-      owner_.list_copier_->run(lane_.stream, copies, total);
+      owner_.list_copier_->run(pooled_.stream, copies, total);
       return;
     }
     for (const Copy& copy : copies) {
       if (copy.size > 0) {
-        driver->copy(lane_.stream, copy);
+        driver->copy(pooled_.stream, copy);
       }
     }
   }
 
   Ticket mark() override {
     if (unmarked_) {
-      lane_.marks->place(lane_.last_ticket + 1);
-      ++lane_.last_ticket;
+      pooled_.progress->record(pooled_.last_ticket + 1);
+      ++pooled_.last_ticket;
       unmarked_ = false;
     }
-    return lane_.last_ticket;
+    return pooled_.last_ticket;
   }
 
   bool reached(Ticket ticket) override {
@@ -61,7 +61,7 @@ class Streams::OwnStream final : public Stream {
     if (failure_) {
       std::rethrow_exception(failure_);
     }
-    if (!lane_.marks->passed(ticket)) {
+    if (!pooled_.progress->passed(ticket)) {
       return false;
     }
     passed_ = ticket;
@@ -69,7 +69,7 @@ class Streams::OwnStream final : public Stream {
   }
 
   void drain() noexcept override {
-    if (!unmarked_ && passed_ == lane_.last_ticket) {
+    if (!unmarked_ && passed_ == pooled_.last_ticket) {
       return;
     }
     try {
@@ -77,8 +77,8 @@ class Streams::OwnStream final : public Stream {
         base::fail(ErrorCode::device_failure,
                    "the GPU's context is gone: the device was reset, or the process is exiting");
       }
-      context_.enter()->synchronize(lane_.stream);
-      passed_ = lane_.last_ticket;
+      context_.enter()->synchronize(pooled_.stream);
+      passed_ = pooled_.last_ticket;
     } catch (const std::exception&) {
       failure_ = std::current_exception();
     }
@@ -86,41 +86,41 @@ class Streams::OwnStream final : public Stream {
 
  private:
   Streams& owner_;
-  const Context& context_;
-  Lane& lane_;
-  base::Origin origin_;
+  const GpuContext& context_;
+  PooledStream& pooled_;
+  base::ForkDetector fork_detector_;
   Ticket passed_;
   bool unmarked_ = false;
   std::exception_ptr failure_;
 };
 
-void Streams::add_lane() {
-  idle_.reserve(lanes_.size() + 1);  // So that giving a lane back cannot throw.
-  auto lane = std::make_unique<Lane>();
-  lane->stream = context_.enter()->create_stream();
-  lane->marks = make_marks(context_, lane->stream);
-  idle_.push_back(lanes_.emplace_back(std::move(lane)).get());
+void Streams::grow_pool() {
+  idle_.reserve(pool_.size() + 1);  // Returning a stream to the pool then cannot throw.
+  auto pooled = std::make_unique<PooledStream>();
+  pooled->stream = context_.enter()->create_stream();
+  pooled->progress = make_progress_tracker(context_, pooled->stream);
+  idle_.push_back(pool_.emplace_back(std::move(pooled)).get());
 }
 
 void Streams::warm_up(unsigned count) {
-  kernel_obstacle();
+  no_kernel_reason();
   const std::lock_guard lock(mutex_);
-  while (lanes_.size() < count) {
-    add_lane();
+  while (pool_.size() < count) {
+    grow_pool();
   }
 }
 
 std::unique_ptr<Stream> Streams::open() {
   const std::lock_guard lock(mutex_);
   if (idle_.empty()) {
-    add_lane();
+    grow_pool();
   }
   auto stream = std::make_unique<OwnStream>(*this, *idle_.back());
   idle_.pop_back();
   return stream;
 }
 
-const std::string& Streams::kernel_obstacle() {
+const std::string& Streams::no_kernel_reason() {
   if (pins_.are_relocated()) {
     static const std::string& relocated =
         *new std::string("this GPU sees pinned host memory at addresses of its own");

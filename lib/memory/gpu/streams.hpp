@@ -7,8 +7,8 @@
 
 #include "memory/gpu/context.hpp"
 #include "memory/gpu/list_copier.hpp"
-#include "memory/gpu/marks.hpp"
 #include "memory/gpu/pins.hpp"
+#include "memory/gpu/progress_tracker.hpp"
 
 namespace yonder::memory::gpu {
 
@@ -16,29 +16,30 @@ namespace yonder::memory::gpu {
 /// since making one is slow and releasing its counter would wait for the whole device.
 class Streams {
  public:
-  Streams(const Context& context, const Pins& pins) : context_(context), pins_(pins) {}
+  Streams(const GpuContext& context, const Pins& pins) : context_(context), pins_(pins) {}
 
   std::unique_ptr<Stream> open();
-  const std::string& kernel_obstacle();
-  /// Does now what would wait for a held stream: loads the kernel, and makes that many streams.
+  const std::string& no_kernel_reason();
+  /// Loads the kernel and creates `count` streams now, because both would wait for a blocked
+  /// stream.
   void warm_up(unsigned count);
 
  private:
   class OwnStream;
 
-  struct Lane {
+  struct PooledStream {
     NativeStream stream = nullptr;
-    std::unique_ptr<Marks> marks;
+    std::unique_ptr<ProgressTracker> progress;
     Stream::Ticket last_ticket = 0;
   };
 
-  void add_lane();
+  void grow_pool();
 
-  const Context& context_;
+  const GpuContext& context_;
   const Pins& pins_;
   std::mutex mutex_;
-  std::vector<std::unique_ptr<Lane>> lanes_;
-  std::vector<Lane*> idle_;
+  std::vector<std::unique_ptr<PooledStream>> pool_;
+  std::vector<PooledStream*> idle_;
 
   std::once_flag kernel_loaded_;
   std::unique_ptr<ListCopier> list_copier_;

@@ -22,9 +22,9 @@ void move_bytes(const Copy& copy) {
 
 }  // namespace
 
-class Engine::EngineStream final : public Stream {
+class CopyEngine::EngineStream final : public Stream {
  public:
-  explicit EngineStream(Engine& engine) : engine_(engine) {}
+  explicit EngineStream(CopyEngine& engine) : engine_(engine) {}
   ~EngineStream() override { drain(); }
 
   void copy(const Copy& copy) override {
@@ -63,62 +63,62 @@ class Engine::EngineStream final : public Stream {
   void drain() noexcept override { engine_.wait_for(last_); }
 
  private:
-  Engine& engine_;
+  CopyEngine& engine_;
   Ticket last_ = 0;
   std::atomic<bool> faulted_ = false;
 };
 
-std::unique_ptr<Stream> Engine::open_stream() { return std::make_unique<EngineStream>(*this); }
+std::unique_ptr<Stream> CopyEngine::open_stream() { return std::make_unique<EngineStream>(*this); }
 
-Stream::Ticket Engine::issue(const Job& job) {
-  if (origin_.inherited()) {
+Stream::Ticket CopyEngine::issue(const CopyCommand& command) {
+  if (fork_detector_.inherited()) {
     base::fail(ErrorCode::device_failure, "a forked child cannot use its parent's sim memory");
   }
   std::unique_lock lock(mutex_);
   if (!started_) {
-    jobs_.reserve(usual_backlog);
+    commands_.reserve(usual_backlog);
     base::start_thread("yonder-sim", [this] { serve(); }).detach();
     started_ = true;
   }
-  jobs_.push_back(job);
+  commands_.push_back(command);
   const Stream::Ticket ticket = ++issued_;
   lock.unlock();
-  has_jobs_.notify_one();
+  has_commands_.notify_one();
   return ticket;
 }
 
-void Engine::wait_for(Stream::Ticket ticket) {
-  if (finished_ < ticket && !origin_.inherited()) {
+void CopyEngine::wait_for(Stream::Ticket ticket) {
+  if (finished_ < ticket && !fork_detector_.inherited()) {
     std::unique_lock lock(mutex_);
     has_finished_.wait(lock, [&] { return finished_ >= ticket; });
   }
 }
 
-void Engine::run(const Job& job) const {
-  move_bytes(job.single);
+void CopyEngine::run(const CopyCommand& command) const {
+  move_bytes(command.single);
   try {
-    for (const Copy& copy : job.list) {
+    for (const Copy& copy : command.list) {
       move_bytes(space_.translate(copy, Space::HostMemory::pinned));
     }
   } catch (const std::exception&) {
-    *job.faulted = true;
+    *command.faulted = true;
   }
 }
 
-void Engine::serve() {
+void CopyEngine::serve() {
   // A batch thread does not preempt its waker, which would make small copies look synchronous.
   const sched_param priority{};
   pthread_setschedparam(pthread_self(), SCHED_BATCH, &priority);
 
-  std::vector<Job> taken;
+  std::vector<CopyCommand> taken;
   taken.reserve(usual_backlog);
   std::unique_lock lock(mutex_);
   while (true) {
-    has_jobs_.wait(lock, [&] { return !jobs_.empty(); });
-    taken.swap(jobs_);
-    for (const Job& job : taken) {
+    has_commands_.wait(lock, [&] { return !commands_.empty(); });
+    taken.swap(commands_);
+    for (const CopyCommand& command : taken) {
       lock.unlock();
-      run(job);
+      run(command);
       lock.lock();
       ++finished_;
       has_finished_.notify_all();

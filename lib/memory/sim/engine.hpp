@@ -14,9 +14,9 @@
 namespace yonder::memory::sim {
 
 /// The thread that runs the simulated device's copies. It is never destroyed.
-class Engine {
+class CopyEngine {
  public:
-  explicit Engine(const Space& space) : space_(space) {}
+  explicit CopyEngine(const Space& space) : space_(space) {}
 
   std::unique_ptr<Stream> open_stream();
   /// Waits for what every stream has issued so far, as a GPU does before it frees memory.
@@ -25,23 +25,23 @@ class Engine {
  private:
   class EngineStream;
 
-  struct Job {
-    Copy single{};               ///< Already translated.
-    std::span<const Copy> list;  ///< Read only when the job runs, as a kernel would.
+  struct CopyCommand {
+    Copy single{};               ///< Its addresses are already translated for the CPU.
+    std::span<const Copy> list;  ///< It is read only when the command runs, as a kernel would.
     std::atomic<bool>* faulted = nullptr;
   };
 
-  Stream::Ticket issue(const Job& job);
+  Stream::Ticket issue(const CopyCommand& command);
   void wait_for(Stream::Ticket ticket);
-  void run(const Job& job) const;
+  void run(const CopyCommand& command) const;
   [[noreturn]] void serve();
 
   const Space& space_;
-  base::Origin origin_;
+  base::ForkDetector fork_detector_;
   std::mutex mutex_;
-  std::condition_variable has_jobs_;
+  std::condition_variable has_commands_;
   std::condition_variable has_finished_;
-  std::vector<Job> jobs_;
+  std::vector<CopyCommand> commands_;
   std::atomic<Stream::Ticket> issued_ = 0;
   std::atomic<Stream::Ticket> finished_ = 0;
   bool started_ = false;

@@ -4,8 +4,8 @@
 
 #include "base/error.hpp"
 #include "memory/arena.hpp"
-#include "memory/leases.hpp"
 #include "memory/process.hpp"
+#include "memory/ref_counted_map.hpp"
 #include "memory/sim/engine.hpp"
 #include "memory/sim/space.hpp"
 
@@ -17,17 +17,18 @@ class SimDevice final : public Device {
   [[nodiscard]] Memory memory() const override { return Memory::sim(); }
 
   std::shared_ptr<std::byte> allocate(std::uint64_t size) override {
-    const auto segment = adopt(std::make_unique<Segment>(arena_, size));
-    return {segment, segment->faulting.data()};
+    const auto allocation = adopt(std::make_unique<SimAllocation>(arena_, size));
+    return {allocation, allocation->faulting.data()};
   }
 
   Share share(const std::byte* data, std::uint64_t size) override {
-    const Segment* segment = space_.find(data, size);
-    if (segment == nullptr || !segment->block) {
+    const SimAllocation* allocation = space_.find(data, size);
+    if (allocation == nullptr || !allocation->block) {
       base::fail(ErrorCode::invalid_argument,
                  "only sim memory that this process allocated can be shared");
     }
-    return {segment->block->handle(), address_of(data) - address_of(segment->faulting.data())};
+    return {allocation->block->handle(),
+            address_of(data) - address_of(allocation->faulting.data())};
   }
 
   std::shared_ptr<const std::byte> map(const Share& share, std::uint64_t size) override {
@@ -38,8 +39,9 @@ class SimDevice final : public Device {
     return view_of(map(share, size, writable));
   }
 
-  std::unique_ptr<Milestone> mark_stream(void* /*stream*/) override { refuse_streams(); }
-  std::unique_ptr<Hold> hold_stream(void* /*stream*/, const Hold::Terms& /*terms*/) override {
+  std::unique_ptr<StreamEvent> record_event(void* /*stream*/) override { refuse_streams(); }
+  std::unique_ptr<StreamWait> make_stream_wait(void* /*stream*/,
+                                               const StreamWaitOptions& /*options*/) override {
     refuse_streams();
   }
 
@@ -52,11 +54,11 @@ class SimDevice final : public Device {
     });
   }
 
-  const std::string& kernel_obstacle() override { return no_obstacle_; }
+  const std::string& no_kernel_reason() override { return no_reason_; }
 
   void prepare_for_rdma(const std::byte* /*data*/, std::uint64_t /*size*/) override {}
   DmaBuf export_dmabuf(const std::byte* /*data*/, std::uint64_t /*size*/) override { return {}; }
-  // Nothing is ever held back, but callers should run the code that real GPUs need.
+  // The simulation needs no flush, but callers should run the code that real GPUs need.
   bool needs_rdma_flush() override { return true; }
   void flush_rdma_writes() override {}
   void finish_default_stream() override {}
@@ -71,40 +73,40 @@ class SimDevice final : public Device {
   }
 
   std::shared_ptr<const std::byte> map(const Share& share, std::uint64_t size, bool writable) {
-    const auto segment = mappings_.acquire({key_of(share.handle), writable}, [&] {
-      return adopt(std::make_unique<Segment>(arena_.open(share.handle, writable), writable));
+    const auto allocation = mappings_.acquire({key_of(share.handle), writable}, [&] {
+      return adopt(std::make_unique<SimAllocation>(arena_.open(share.handle, writable), writable));
     });
-    require_inside_share(share.offset, size, segment->faulting.size());
-    return {segment, segment->faulting.data() + share.offset};
+    require_inside_share(share.offset, size, allocation->faulting.size());
+    return {allocation, allocation->faulting.data() + share.offset};
   }
 
-  std::shared_ptr<Segment> adopt(std::unique_ptr<Segment> segment) {
-    return {&space_.add(std::move(segment)), [this](const Segment* freed) {
-              if (!origin_.inherited()) {
+  std::shared_ptr<SimAllocation> adopt(std::unique_ptr<SimAllocation> allocation) {
+    return {&space_.add(std::move(allocation)), [this](const SimAllocation* freed) {
+              if (!fork_detector_.inherited()) {
                 engine_.finish();
                 space_.remove(*freed);
               }
             }};
   }
 
-  base::Origin origin_;
+  base::ForkDetector fork_detector_;
   // The strict test provider knows device memory by this name.
   Arena arena_{"yonder-sim"};
   Space space_;
-  Engine engine_{space_};
-  Leases<std::pair<std::string, bool>, Segment> mappings_;
-  Leases<std::pair<std::byte*, std::uint64_t>, void> pins_;
-  const std::string no_obstacle_;
+  CopyEngine engine_{space_};
+  RefCountedMap<std::pair<std::string, bool>, SimAllocation> mappings_;
+  RefCountedMap<std::pair<std::byte*, std::uint64_t>, void> pins_;
+  const std::string no_reason_;
 };
 
-PerProcess<SimDevice> instance;
+PerProcess<SimDevice> sim_device;
 
 }  // namespace
 
-Device& device() { return instance.get(); }
+Device& device() { return sim_device.get(); }
 
 Device* locate(const void* data, std::uint64_t size) {
-  SimDevice* in_use = instance.find();
+  SimDevice* in_use = sim_device.find();
   return in_use != nullptr && in_use->holds(data, size) ? in_use : nullptr;
 }
 

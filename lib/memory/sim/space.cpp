@@ -8,25 +8,25 @@
 
 namespace yonder::memory::sim {
 
-Segment::Segment(Arena& arena, std::uint64_t size)
+SimAllocation::SimAllocation(Arena& arena, std::uint64_t size)
     : block(std::in_place, arena, size),
       faulting(block->extent(), PROT_NONE),
       backing(block->extent(), PROT_READ | PROT_WRITE) {}
 
-Segment::Segment(const Extent& foreign, bool may_write)
+SimAllocation::SimAllocation(const Extent& foreign, bool may_write)
     : writable(may_write),
       faulting(foreign, PROT_NONE),
       backing(foreign, PROT_READ | (may_write ? PROT_WRITE : 0)) {}
 
-Segment& Space::add(std::unique_ptr<Segment> segment) {
-  const std::uintptr_t start = address_of(segment->faulting.data());
+SimAllocation& Space::add(std::unique_ptr<SimAllocation> allocation) {
+  const std::uintptr_t start = address_of(allocation->faulting.data());
   const std::lock_guard lock(mutex_);
-  return *segments_.emplace(start, std::move(segment)).first->second;
+  return *allocations_.emplace(start, std::move(allocation)).first->second;
 }
 
-void Space::remove(const Segment& segment) {
+void Space::remove(const SimAllocation& allocation) {
   std::unique_lock lock(mutex_);
-  const auto entry = segments_.extract(address_of(segment.faulting.data()));
+  const auto entry = allocations_.extract(address_of(allocation.faulting.data()));
   lock.unlock();  // Giving the pages back is slow.
 }
 
@@ -47,9 +47,9 @@ void Space::unpin(const std::byte* data) {
   pinned_sizes_.erase(address_of(data));
 }
 
-const Segment* Space::find(const void* data, std::uint64_t size) const {
+const SimAllocation* Space::find(const void* data, std::uint64_t size) const {
   const std::shared_lock lock(mutex_);
-  const auto* entry = at_or_before(segments_, data);
+  const auto* entry = at_or_before(allocations_, data);
   if (entry == nullptr) {
     return nullptr;
   }
@@ -83,17 +83,17 @@ Copy Space::translate(const Copy& copy, HostMemory allowed) const {
 
 std::byte* Space::translate(const std::byte* data, std::uint64_t size, HostMemory allowed,
                             bool writes) const {
-  const Segment* segment = find(data, size);
-  if (segment == nullptr) {
+  const SimAllocation* allocation = find(data, size);
+  if (allocation == nullptr) {
     if (allowed == HostMemory::pinned) {
       require_pinned(data, size);
     }
     return const_cast<std::byte*>(data);
   }
-  if (writes && !segment->writable) {
+  if (writes && !allocation->writable) {
     base::fail(ErrorCode::access_denied, "another process's sim memory is mapped for reading only");
   }
-  return segment->backing.data() + (data - segment->faulting.data());
+  return allocation->backing.data() + (data - allocation->faulting.data());
 }
 
 }  // namespace yonder::memory::sim

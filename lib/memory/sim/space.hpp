@@ -13,31 +13,31 @@
 namespace yonder::memory::sim {
 
 /// An allocation, or a mapping of another process's.
-struct Segment {
-  Segment(Arena& arena, std::uint64_t size);
-  Segment(const Extent& foreign, bool may_write);
+struct SimAllocation {
+  SimAllocation(Arena& arena, std::uint64_t size);
+  SimAllocation(const Extent& foreign, bool may_write);
 
-  std::optional<Block> block;  ///< Empty for a mapping.
+  std::optional<ArenaBlock> block;  ///< Empty for a mapping.
   bool writable = true;
-  Mapping faulting;  ///< The addresses that users get.
-  Mapping backing;   ///< The same pages, for the copy engine.
+  FileMapping faulting;  ///< The addresses that users get.
+  FileMapping backing;   ///< The same pages, for the copy engine.
 };
 
-/// What the simulated device can address: its segments, and pinned host memory.
+/// What the simulated device can address: its allocations, and pinned host memory.
 class Space {
  public:
   enum class HostMemory { any, pinned };
 
-  /// The segment stays where it is until remove().
-  Segment& add(std::unique_ptr<Segment> segment);
-  void remove(const Segment& segment);
+  /// The returned reference is valid until remove().
+  SimAllocation& add(std::unique_ptr<SimAllocation> allocation);
+  void remove(const SimAllocation& allocation);
   void pin(const std::byte* data, std::uint64_t size);
   void unpin(const std::byte* data);
 
-  /// nullptr for host memory. Throws if the range runs off the end of its segment.
-  const Segment* find(const void* data, std::uint64_t size) const;
+  /// Returns null for host memory. Throws if the range runs off the end of its allocation.
+  const SimAllocation* find(const void* data, std::uint64_t size) const;
   void require_pinned(const void* data, std::uint64_t size) const;
-  /// The same copy, between addresses that the CPU can use. Throws where a GPU would fault.
+  /// Translates the copy to addresses that the CPU can use. Throws where a GPU would fault.
   Copy translate(const Copy& copy, HostMemory allowed) const;
 
  private:
@@ -45,7 +45,7 @@ class Space {
                        bool writes) const;
 
   mutable std::shared_mutex mutex_;
-  ByAddress<std::unique_ptr<Segment>> segments_;
+  ByAddress<std::unique_ptr<SimAllocation>> allocations_;
   ByAddress<std::uint64_t> pinned_sizes_;
 };
 

@@ -56,10 +56,10 @@ List list_type_of(hiprtcResult (*compile)(hiprtcProgram, int, List));
 using Strings = decltype(list_type_of(&hiprtcCompileProgram));
 
 /// The list, with addresses that the CPU can use. Throws where a GPU would fault.
-std::vector<kernel::Piece> translate(std::span<const kernel::Piece> pieces) {
-  std::vector<kernel::Piece> translated;
+std::vector<kernel::CopyEntry> translate(std::span<const kernel::CopyEntry> pieces) {
+  std::vector<kernel::CopyEntry> translated;
   translated.reserve(pieces.size());
-  for (const kernel::Piece& piece : pieces) {
+  for (const kernel::CopyEntry& piece : pieces) {
     const yonder::memory::Copy copy =
         standin::space().translate({reinterpret_cast<std::byte*>(piece.to),
                                     reinterpret_cast<const std::byte*>(piece.from), piece.size},
@@ -85,15 +85,15 @@ void run_grid(void (*entry)(Argument), const Argument& argument, dim3 grid, unsi
   }
 }
 
-void copy_all(kernel::Job job, dim3 grid, unsigned block_size) {
-  standin::space().require_pinned(job.pieces, job.count * sizeof(kernel::Piece));
-  const std::vector<kernel::Piece> pieces = translate({job.pieces, job.count});
-  job.pieces = pieces.data();
-  run_grid(&kernel::yonder_copy_all, job, grid, block_size);
+void copy_all(kernel::CopyArguments arguments, dim3 grid, unsigned block_size) {
+  standin::space().require_pinned(arguments.pieces, arguments.count * sizeof(kernel::CopyEntry));
+  const std::vector<kernel::CopyEntry> pieces = translate({arguments.pieces, arguments.count});
+  arguments.pieces = pieces.data();
+  run_grid(&kernel::yonder_copy_all, arguments, grid, block_size);
 }
 
 void copy_outliers(kernel::Outliers outliers, dim3 grid, unsigned block_size) {
-  const std::vector<kernel::Piece> pieces = translate({outliers.pieces, grid.x});
+  const std::vector<kernel::CopyEntry> pieces = translate({outliers.pieces, grid.x});
   std::copy(pieces.begin(), pieces.end(), outliers.pieces);
   run_grid(&kernel::yonder_copy_outliers, outliers, grid, block_size);
 }
@@ -172,8 +172,8 @@ hipError_t hipModuleLaunchKernel(hipFunction_t f, unsigned int gridDimX, unsigne
   }
   const dim3 grid(gridDimX, gridDimY);
   if (f->name == "yonder_copy_all") {
-    const auto job = *static_cast<const kernel::Job*>(kernelParams[0]);
-    return standin::enqueue(stream, [=] { copy_all(job, grid, blockDimX); });
+    const auto arguments = *static_cast<const kernel::CopyArguments*>(kernelParams[0]);
+    return standin::enqueue(stream, [=] { copy_all(arguments, grid, blockDimX); });
   }
   const auto outliers = *static_cast<const kernel::Outliers*>(kernelParams[0]);
   return standin::enqueue(stream, [=] { copy_outliers(outliers, grid, blockDimX); });

@@ -14,10 +14,10 @@ namespace {
 
 using standin::report;
 using yonder::memory::address_of;
-using yonder::memory::sim::Segment;
+using yonder::memory::sim::SimAllocation;
 
 struct Allocation {
-  const Segment* segment;
+  const SimAllocation* segment;
   int device;
   std::uint32_t id;
 };
@@ -38,9 +38,9 @@ struct IpcHandle {
 
 yonder::memory::PerProcess<State> instance;
 
-void* add(std::unique_ptr<Segment> segment) {
+void* add(std::unique_ptr<SimAllocation> segment) {
   State& state = instance.get();
-  const Segment& added = state.space.add(std::move(segment));
+  const SimAllocation& added = state.space.add(std::move(segment));
   const std::lock_guard lock(state.mutex);
   state.allocations[address_of(added.faulting.data())] = {&added, standin::current_device(),
                                                           ++state.last_id};
@@ -59,7 +59,7 @@ std::optional<Allocation> find(const void* pointer) {
 }
 
 /// The segment that starts exactly there, if it is this process's or another's as `own` says.
-const Segment* segment_starting_at(const void* pointer, bool own) {
+const SimAllocation* segment_starting_at(const void* pointer, bool own) {
   const std::optional<Allocation> found = find(pointer);
   const bool matches = found && found->segment->faulting.data() == pointer &&
                        found->segment->block.has_value() == own;
@@ -67,7 +67,7 @@ const Segment* segment_starting_at(const void* pointer, bool own) {
 }
 
 hipError_t release(const void* pointer, bool own) {
-  const Segment* segment = segment_starting_at(pointer, own);
+  const SimAllocation* segment = segment_starting_at(pointer, own);
   if (segment == nullptr) {
     return report(hipErrorInvalidValue);
   }
@@ -104,7 +104,7 @@ yonder::memory::sim::Space& standin::space() { return instance.get().space; }
 
 hipError_t hipMalloc(void** ptr, size_t size) {
   return attempt(hipErrorOutOfMemory,
-                 [&] { *ptr = add(std::make_unique<Segment>(instance.get().arena, size)); });
+                 [&] { *ptr = add(std::make_unique<SimAllocation>(instance.get().arena, size)); });
 }
 
 hipError_t hipFree(void* ptr) { return release(ptr, true); }
@@ -172,7 +172,7 @@ hipError_t hipHostGetDevicePointer(void** devPtr, void* hstPtr, unsigned int /*f
 }
 
 hipError_t hipIpcGetMemHandle(hipIpcMemHandle_t* handle, void* devPtr) {
-  const Segment* segment = segment_starting_at(devPtr, true);
+  const SimAllocation* segment = segment_starting_at(devPtr, true);
   if (segment == nullptr || !segment->block) {
     return report(hipErrorInvalidValue);
   }
@@ -190,7 +190,7 @@ hipError_t hipIpcOpenMemHandle(void** devPtr, hipIpcMemHandle_t handle, unsigned
   }
   return attempt(hipErrorInvalidHandle, [&] {
     const yonder::base::ByteView bytes(packed.bytes.data(), packed.size);
-    *devPtr = add(std::make_unique<Segment>(instance.get().arena.open(bytes, true), true));
+    *devPtr = add(std::make_unique<SimAllocation>(instance.get().arena.open(bytes, true), true));
   });
 }
 

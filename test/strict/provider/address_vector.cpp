@@ -23,14 +23,14 @@ const char* address_text(fid_av* /*vector*/, const void* address, char* buffer, 
   return buffer;
 }
 
-struct Tables {
+struct AddressVectorOps {
   fi_ops fid = basic_ops<AddressVector>();
   fi_ops_av av{};
 };
 
-Tables& tables() {
-  static Tables all = [] {
-    Tables ops;
+AddressVectorOps& address_vector_ops() {
+  static AddressVectorOps all = [] {
+    AddressVectorOps ops;
     ops.av.size = offsetof(fi_ops_av, av_set);
     ops.av.insert = locked<&AddressVector::insert>;
     ops.av.insertsvc = unsupported;
@@ -46,8 +46,8 @@ Tables& tables() {
 }  // namespace
 
 AddressVector::AddressVector(Domain& domain, const fi_av_attr& attributes, void* context)
-    : Object(domain.lock(), FI_CLASS_AV, context, tables().fid), domain_(domain) {
-  fid()->ops = &tables().av;
+    : Object(domain.lock(), FI_CLASS_AV, context, address_vector_ops().fid), domain_(domain) {
+  fid()->ops = &address_vector_ops().av;
   if (attributes.name != nullptr || (attributes.flags & FI_EVENT) != 0) {
     throw Failure(-FI_ENOSYS);
   }

@@ -11,7 +11,7 @@ namespace {
 constexpr std::size_t kDefaultCapacity = 1024;
 constexpr std::size_t kMaxWithheldReads = 4;
 
-struct Tables {
+struct CompletionQueueOps {
   fi_ops fid = basic_ops<CompletionQueue>();
   fi_ops_cq cq{sizeof cq,
                locked<&CompletionQueue::read>,
@@ -23,9 +23,9 @@ struct Tables {
                error_text};
 };
 
-Tables& tables() {
-  static Tables all = [] {
-    Tables ops;
+CompletionQueueOps& completion_queue_ops() {
+  static CompletionQueueOps all = [] {
+    CompletionQueueOps ops;
     ops.fid.control = locked<&CompletionQueue::control>;
     return ops;
   }();
@@ -58,12 +58,12 @@ std::size_t capacity_of(const Settings& settings, std::size_t asked) {
 }  // namespace
 
 CompletionQueue::CompletionQueue(Domain& domain, const fi_cq_attr& attributes, void* context)
-    : Object(domain.lock(), FI_CLASS_CQ, context, tables().fid),
+    : Object(domain.lock(), FI_CLASS_CQ, context, completion_queue_ops().fid),
       domain_(domain),
       wait_(attributes.wait_obj, domain.settings().wait_fd),
       capacity_(capacity_of(domain.settings(), attributes.size)),
       entry_size_(entry_size_of(attributes.format)) {
-  fid()->ops = &tables().cq;
+  fid()->ops = &completion_queue_ops().cq;
   domain.network().watch_from(wait_);
   wait_.watch(domain.late_writes().timer());
 }

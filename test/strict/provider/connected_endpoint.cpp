@@ -5,7 +5,7 @@
 namespace strict {
 namespace {
 
-fi_ops_cm& cm_ops() {
+fi_ops_cm& connected_cm_ops() {
   static fi_ops_cm table = [] {
     fi_ops_cm ops = no_cm_ops();
     ops.getname = locked<&ConnectedEndpoint::get_name>;
@@ -28,7 +28,8 @@ Info tcp_info_for(Domain& domain, const fi_info& info) {
 }  // namespace
 
 ConnectedEndpoint::ConnectedEndpoint(Domain& domain, const fi_info& info, void* context)
-    : Endpoint(domain, info, context, cm_ops()), connection_(*this, *tcp_info_for(domain, info)) {}
+    : Endpoint(domain, info, context, connected_cm_ops()),
+      connection_(*this, *tcp_info_for(domain, info)) {}
 
 void ConnectedEndpoint::start() {
   if (events() == nullptr) {

@@ -7,7 +7,7 @@
 namespace strict {
 namespace {
 
-fi_ops_cm& cm_ops() {
+fi_ops_cm& datagram_cm_ops() {
   static fi_ops_cm table = [] {
     fi_ops_cm ops = no_cm_ops();
     ops.getname = locked<&DatagramEndpoint::get_name>;
@@ -19,7 +19,7 @@ fi_ops_cm& cm_ops() {
 }  // namespace
 
 DatagramEndpoint::DatagramEndpoint(Domain& domain, const fi_info& info, void* context)
-    : Endpoint(domain, info, context, cm_ops()),
+    : Endpoint(domain, info, context, datagram_cm_ops()),
       tcp_info_(domain.network().info_for(info)),
       listener_(domain.network().fabric(), *tcp_info_) {
   // The listener has the port; outgoing connections share only its address.

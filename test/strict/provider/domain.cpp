@@ -29,15 +29,15 @@ int register_range(fid* domain, const void* address, std::size_t size, std::uint
   return register_ranges(domain, &range, 1, access, offset, requested_key, flags, result, context);
 }
 
-struct Tables {
+struct DomainOps {
   fi_ops fid = basic_ops<Domain>();
   fi_ops_domain domain{};
   fi_ops_mr mr{sizeof mr, register_range, register_ranges, locked<&Domain::register_memory>};
 };
 
-Tables& tables() {
-  static Tables all = [] {
-    Tables ops;
+DomainOps& domain_ops() {
+  static DomainOps all = [] {
+    DomainOps ops;
     ops.fid.control = locked<&Domain::control>;
     ops.domain.size = sizeof ops.domain;
     ops.domain.av_open = locked<&Domain::open_address_vector>;
@@ -59,12 +59,12 @@ Tables& tables() {
 }  // namespace
 
 Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
-    : Object(fabric.lock(), FI_CLASS_DOMAIN, context, tables().fid),
+    : Object(fabric.lock(), FI_CLASS_DOMAIN, context, domain_ops().fid),
       fabric_(fabric),
       settings_(narrowed(read_settings(), info)),
       network_(fabric.tcp(), info) {
-  fid()->ops = &tables().domain;
-  fid()->mr = &tables().mr;
+  fid()->ops = &domain_ops().domain;
+  fid()->mr = &domain_ops().mr;
 }
 
 void Domain::progress() {

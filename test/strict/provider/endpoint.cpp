@@ -7,14 +7,14 @@
 namespace strict {
 namespace {
 
-struct Tables {
+struct EndpointOps {
   fi_ops fid = basic_ops<Endpoint>();
   fi_ops_ep endpoint = no_endpoint_ops();
 };
 
-Tables& tables() {
-  static Tables all = [] {
-    Tables ops;
+EndpointOps& endpoint_ops() {
+  static EndpointOps all = [] {
+    EndpointOps ops;
     ops.fid.bind = locked<&Endpoint::bind>;
     ops.fid.control = locked<&Endpoint::control>;
     ops.endpoint.cancel = locked<&Endpoint::cancel>;
@@ -92,11 +92,11 @@ FrameHeader request_for(Domain& domain, const Call& call, std::uint64_t flags) {
 }  // namespace
 
 Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context, fi_ops_cm& cm_ops)
-    : Object(domain.lock(), FI_CLASS_EP, context, tables().fid),
+    : Object(domain.lock(), FI_CLASS_EP, context, endpoint_ops().fid),
       domain_(domain),
       transmit_limit_(domain.settings().tx_size),
       inbox_(std::make_unique<Inbox>(*this)) {
-  fid()->ops = &tables().endpoint;
+  fid()->ops = &endpoint_ops().endpoint;
   fid()->cm = &cm_ops;
   fid()->msg = &message_calls();
   fid()->rma = &rma_calls();

@@ -5,15 +5,15 @@
 namespace strict {
 namespace {
 
-struct Tables {
+struct EventQueueOps {
   fi_ops fid = basic_ops<EventQueue>();
   fi_ops_eq eq{sizeof eq,   locked<&EventQueue::read>,   locked<&EventQueue::read_error>,
                unsupported, unlocked<&EventQueue::wait>, error_text};
 };
 
-Tables& tables() {
-  static Tables all = [] {
-    Tables ops;
+EventQueueOps& event_queue_ops() {
+  static EventQueueOps all = [] {
+    EventQueueOps ops;
     ops.fid.control = locked<&EventQueue::control>;
     return ops;
   }();
@@ -23,11 +23,11 @@ Tables& tables() {
 }  // namespace
 
 EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attributes, void* context)
-    : Object(fabric.lock(), FI_CLASS_EQ, context, tables().fid),
+    : Object(fabric.lock(), FI_CLASS_EQ, context, event_queue_ops().fid),
       fabric_(fabric),
       tcp_(fabric.tcp()),
       wait_(attributes.wait_obj, true) {
-  fid()->ops = &tables().eq;
+  fid()->ops = &event_queue_ops().eq;
   wait_.watch(tcp_.queue());
 }
 

@@ -5,15 +5,15 @@
 namespace strict {
 namespace {
 
-struct Tables {
+struct PassiveEndpointOps {
   fi_ops fid = basic_ops<PassiveEndpoint>();
   fi_ops_ep endpoint = no_endpoint_ops();
   fi_ops_cm cm = no_cm_ops();
 };
 
-Tables& tables() {
-  static Tables all = [] {
-    Tables ops;
+PassiveEndpointOps& passive_endpoint_ops() {
+  static PassiveEndpointOps all = [] {
+    PassiveEndpointOps ops;
     ops.fid.bind = locked<&PassiveEndpoint::bind>;
     ops.fid.control = locked<&PassiveEndpoint::control>;
     ops.endpoint.getopt = locked<&PassiveEndpoint::get_option>;
@@ -57,13 +57,13 @@ fi_ops_cm no_cm_ops() {
 }
 
 PassiveEndpoint::PassiveEndpoint(Fabric& fabric, const fi_info& info, void* context)
-    : Object(fabric.lock(), FI_CLASS_PEP, context, tables().fid),
+    : Object(fabric.lock(), FI_CLASS_PEP, context, passive_endpoint_ops().fid),
       fabric_(fabric),
       settings_(read_settings()),
       info_(copy_info(&info)),
       listener_(fabric.tcp(), *tcp_under(info)) {
-  fid()->ops = &tables().endpoint;
-  fid()->cm = &tables().cm;
+  fid()->ops = &passive_endpoint_ops().endpoint;
+  fid()->cm = &passive_endpoint_ops().cm;
 }
 
 PassiveEndpoint::~PassiveEndpoint() {

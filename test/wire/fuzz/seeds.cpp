@@ -33,8 +33,8 @@ std::vector<std::vector<Frame>> requests() {
       {list(1), list(2, "shared"), open(3, {{5, "shared"}, {6, "absent"}}), detach(5)},
       {{Message::ping}, {Message::doorbell}, {Message::want_lanes}, revoke(1)},
       {fetch(0, {{read_only, pieces}, {shared, pieces}}), release(0), settle(0, shared)},
-      {apply(1, shared, {peer::Atomic::Kind::add, 8, 1}), apply(2, read_only, {}),
-       apply(3, shared, {peer::Atomic::Kind::compare_exchange, Guarded::size - 8, 1, 2})},
+      {apply(1, shared, {peer::Atomic::Opcode::add, 8, 1}), apply(2, read_only, {}),
+       apply(3, shared, {peer::Atomic::Opcode::compare_exchange, Guarded::size - 8, 1, 2})},
       {notify("one"), notify("two", true), {Message::room}},
       {pull(0, {{shared, pieces}}), goodbye(ErrorCode::disconnected)},
       {reserve(0, shared), reserve(1, shared), reserve(2, shared), fetch(3, {{device, pieces}}),
@@ -92,13 +92,13 @@ void save(const std::filesystem::path& folder, const std::vector<Bytes>& inputs)
   }
 }
 
-void save_all(const std::filesystem::path& directory) {
+void save_all(const std::filesystem::path& imports) {
   std::vector<Bytes> encoded;
   for (const Descriptor& descriptor : descriptors()) {
     encoded.push_back(descriptor.serialize());
   }
-  save(directory / "descriptor", encoded);
-  save(directory / "wire", wire_inputs());
+  save(imports / "descriptor", encoded);
+  save(imports / "wire", wire_inputs());
 }
 
 }  // namespace

@@ -9,7 +9,6 @@
 namespace yonder::mock {
 namespace {
 
-constexpr ErrorCode incompatible = ErrorCode::incompatible_peer;
 constexpr ErrorCode unproven = ErrorCode::authentication_failed;
 
 /// Sets the soft limit on open files for a while.
@@ -116,9 +115,11 @@ TEST_CASE_METHOD(Scene, "An offer is refused") {
     check_error(mock.line.goodbye(), unproven, "the tokens differ");
   }
   SECTION("with the proof of another handshake") {
-    const Bytes terms = offer_terms(fabric.offer());
+    const Bytes parameters = offer_terms(fabric.offer());
     Frame replayed{Message::offer};
-    replayed.writer().put(peer::Challenges().prove(token, peer::Role::dialer, terms)).raw(terms);
+    replayed.writer()
+        .put(peer::Challenges().prove(token, peer::Role::dialer, parameters))
+        .raw(parameters);
     mock.line.send(replayed);
     check_error(mock.line.goodbye(), unproven, "the tokens differ");
   }

@@ -39,7 +39,7 @@ TEST_CASE("A context has at most 16 lanes") {
 
 TEST_CASE("A context exposes at most 2^20 regions") {
   const auto region = [](std::uint64_t id) {
-    return std::make_shared<peer::Exposure>(Descriptor{.id = id}, fabric::Range(), nullptr);
+    return std::make_shared<peer::ExposedRegion>(Descriptor{.id = id}, fabric::Range(), nullptr);
   };
   peer::Catalog catalog;
   catalog.add(std::vector{region(1)});

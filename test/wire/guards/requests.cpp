@@ -5,7 +5,6 @@
 namespace yonder::mock {
 namespace {
 
-constexpr ErrorCode incompatible = ErrorCode::incompatible_peer;
 constexpr std::uint32_t size = Guarded::size;
 
 struct Joined : Scene {
@@ -122,7 +121,7 @@ TEST_CASE_METHOD(Joined, "A peer that breaks the protocol is told why, and dropp
     check_dropped(notify(std::string(peer::limit::notification_bytes + 1, 'n')), "over a limit");
   }
   SECTION("an unknown atomic") {
-    check_dropped(apply(1, shared, {static_cast<peer::Atomic::Kind>(3)}), "unknown atomic");
+    check_dropped(apply(1, shared, {static_cast<peer::Atomic::Opcode>(3)}), "unknown atomic");
   }
   SECTION("a commit without a lease") {
     check_dropped(commit(0, {{shared, {{0, 8}}}}), "another state");

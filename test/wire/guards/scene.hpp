@@ -9,6 +9,8 @@
 
 namespace yonder::mock {
 
+constexpr ErrorCode incompatible = ErrorCode::incompatible_peer;
+
 /// A Stage with a well-behaved peer, which connected before anything went wrong.
 struct Scene : Stage {
   Scene() : bystander(options()), old_peer(bystander.connect(context.address())) {}

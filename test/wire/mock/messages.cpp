@@ -15,7 +15,7 @@ Frame frame_of(Message type, const Fields&... fields) {
 
 /// Another host's, so that the local path never comes into question.
 void put_profile(base::Writer out) {
-  peer::Profile{.host = "mock", .lanes = 2, .slot_size = 1U << 20U, .beacon = {}}.put(out);
+  peer::PeerInfo{.host = "mock", .lanes = 2, .slot_size = 1U << 20U, .control_page = {}}.put(out);
 }
 
 Frame with_pieces(Frame frame, const std::vector<Run>& runs) {
@@ -48,33 +48,33 @@ Frame greeting(Message type, const Greeting& fields) {
 }
 
 Bytes offer_terms(const fabric::Offer& provider, std::uint8_t lane, const base::Secret& session) {
-  Bytes terms;
-  base::Writer out(terms);
+  Bytes parameters;
+  base::Writer out(parameters);
   out.put(lane).put(session).text("").count(1);
   peer::put_offer(out, provider);
   if (lane == 0) {
     put_profile(out);
   }
-  return terms;
+  return parameters;
 }
 
 Bytes welcome_terms() {
-  Bytes terms;
-  put_profile(base::Writer(terms).put(base::Secret()).text(""));
-  return terms;
+  Bytes parameters;
+  put_profile(base::Writer(parameters).put(base::Secret()).text(""));
+  return parameters;
 }
 
-Frame ready(ByteView introduction) {
+Frame ready(ByteView endpoint_info) {
   Frame frame{Message::ready};
-  frame.writer().blob(introduction).flag(false).flag(false).text("");
+  frame.writer().blob(endpoint_info).flag(false).flag(false).text("");
   return frame;
 }
 
 Frame keyless_ready() {
-  Bytes introduction;
-  base::Writer out(introduction);
+  Bytes endpoint_info;
+  base::Writer out(endpoint_info);
   fabric::put_key(out.blob({}), {});
-  return ready(introduction);
+  return ready(endpoint_info);
 }
 
 Frame goodbye(ErrorCode code) { return with_error({Message::goodbye}, code); }

@@ -46,7 +46,7 @@ Bytes offer_terms(const fabric::Offer& provider, std::uint8_t lane = 0,
                   const base::Secret& session = {});
 /// What follows the invitation in a welcome.
 Bytes welcome_terms();
-Frame ready(ByteView introduction);
+Frame ready(ByteView endpoint_info);
 /// For an endpoint that does not exist.
 Frame keyless_ready();
 Frame goodbye(ErrorCode code);

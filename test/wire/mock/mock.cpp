@@ -26,7 +26,7 @@ Fabric::Fabric()
     : domain(tcp_on_loopback()),
       memory(std::size_t{64} << 10),
       registered(domain.registrar()->add({memory.data(), memory.size()},
-                                         fabric::Use::remote(Access::read_write))) {}
+                                         fabric::MrAccess::remote(Access::read_write))) {}
 
 Descriptor Fabric::describe(bool with_key) const {
   Descriptor region{
@@ -53,8 +53,8 @@ void Mock::say_hello() {
   challenges_.acceptor = challenge_in(line.expect(Message::challenge));
 }
 
-void Mock::send_offer(ByteView terms, const std::string& secret) {
-  send_proven(Message::offer, peer::Role::dialer, terms, secret);
+void Mock::send_offer(ByteView parameters, const std::string& secret) {
+  send_proven(Message::offer, peer::Role::dialer, parameters, secret);
 }
 
 void Mock::take_welcome() {
@@ -94,9 +94,9 @@ void Mock::answer_hello() {
   line.expect(Message::offer);
 }
 
-void Mock::send_welcome(ByteView terms, const std::string& secret) {
+void Mock::send_welcome(ByteView parameters, const std::string& secret) {
   Bytes body;
-  base::Writer(body).text(fabric_.offer().name).blob(endpoint_.invitation()).raw(terms);
+  base::Writer(body).text(fabric_.offer().name).blob(endpoint_.connect_info()).raw(parameters);
   send_proven(Message::welcome, peer::Role::acceptor, body, secret);
 }
 

@@ -21,27 +21,27 @@ struct Fabric {
 
   fabric::Domain domain;
   Bytes memory;
-  std::unique_ptr<fabric::Registered> registered;
+  std::unique_ptr<fabric::Mr> registered;
 };
 
 /// A peer that takes the protocol one step at a time, so that a test can stray at any of them.
 /// The fabric addresses that it gives out are always its own.
-class Mock : private fabric::Endpoint::Listener {
+class Mock : private fabric::Endpoint::Observer {
  public:
   Mock(Fabric& fabric, Line connection);
 
   // The connecting side's steps, in their order.
   void say_hello();
-  void send_offer(ByteView terms, const std::string& secret = token);
+  void send_offer(ByteView parameters, const std::string& secret = token);
   void take_welcome();
   void dial_fabric();
-  [[nodiscard]] Frame own_ready() { return ready(endpoint_.introduction()); }
+  [[nodiscard]] Frame own_ready() { return ready(endpoint_.endpoint_info()); }
   /// All of them, until the context serves requests.
   void join();
 
   // The listening side's.
   void answer_hello();
-  void send_welcome(ByteView terms, const std::string& secret = token);
+  void send_welcome(ByteView parameters, const std::string& secret = token);
 
   /// Discards messages until the context has handled all that were sent. False if it has closed.
   bool catch_up();

@@ -7,14 +7,14 @@
 namespace yonder::mock {
 namespace {
 
-struct Exposed {
+struct RegionState {
   Handle handle;
   const char* name;
   Access access;
   Memory memory;
 };
 
-constexpr std::array<Exposed, 4> exposed{{
+constexpr std::array<RegionState, 4> exposed{{
     {read_only, "read-only", Access::read, Memory::host()},
     {write_only, "write-only", Access::write, Memory::host()},
     {shared, "shared", Access::read_write, Memory::host()},
@@ -67,14 +67,14 @@ bool Guarded::guards_whole() const {
 }
 
 Stage::Stage() : context(listening()) {
-  for (const Exposed& entry : exposed) {
+  for (const RegionState& entry : exposed) {
     const Span span = memory.emplace_back(context, entry.memory).span();
     regions.push_back(context.expose(entry.name, span, entry.access));
   }
 }
 
 void Stage::open_regions(Mock& mock) {
-  for (const Exposed& entry : exposed) {
+  for (const RegionState& entry : exposed) {
     mock.open_region(entry.handle, entry.name);
   }
 }

@@ -1,4 +1,4 @@
-#include "fabric/turnstile.hpp"
+#include "fabric/interprocess_mutex.hpp"
 
 #include <fcntl.h>
 #include <sodium.h>
@@ -14,9 +14,9 @@
 namespace yonder::fabric {
 namespace {
 
-constexpr std::uint32_t occupied = 1;
-constexpr std::uint32_t shut_for_good = 2;
-/// Outlasts an idle poll by the other side.
+constexpr std::uint32_t locked_bit = 1;
+constexpr std::uint32_t closed_bit = 2;
+/// This many attempts outlast an idle poll by the other process.
 constexpr int attempts = 256;
 
 std::string name_for(const base::Secret& secret) {
@@ -28,34 +28,35 @@ std::string name_for(const base::Secret& secret) {
 
 }  // namespace
 
-Turnstile::Turn::Turn(Turnstile* turnstile) {
-  if (turnstile == nullptr || turnstile->inside_) {
+InterprocessMutex::TryLock::TryLock(InterprocessMutex* provider_mutex) {
+  if (provider_mutex == nullptr || provider_mutex->held_here_) {
     return;
   }
   granted_ = false;
   for (int attempt = 0; attempt < attempts && !granted_; ++attempt) {
     std::uint32_t free = 0;
-    granted_ = turnstile->taken_->load() == 0 &&
-               turnstile->taken_->compare_exchange_strong(free, occupied);
+    granted_ = provider_mutex->state_->load() == 0 &&
+               provider_mutex->state_->compare_exchange_strong(free, locked_bit);
   }
   if (granted_) {
-    held_ = turnstile;
-    held_->inside_ = true;
+    held_ = provider_mutex;
+    held_->held_here_ = true;
   }
 }
 
-Turnstile::Turn::~Turn() {
+InterprocessMutex::TryLock::~TryLock() {
   if (held_ != nullptr) {
-    held_->inside_ = false;
-    held_->taken_->fetch_and(~occupied);
+    held_->held_here_ = false;
+    held_->state_->fetch_and(~locked_bit);
   }
 }
 
-Turnstile::Turnstile(const base::Secret& secret, bool create) : name_(name_for(secret)) {
+InterprocessMutex::InterprocessMutex(const base::Secret& secret, bool create)
+    : name_(name_for(secret)) {
   const base::Fd file(shm_open(name_.c_str(), O_RDWR | (create ? O_CREAT | O_EXCL : 0), 0600));
   void* page = MAP_FAILED;
-  if (file && posix_fallocate(file.get(), 0, sizeof *taken_) == 0) {
-    page = mmap(nullptr, sizeof *taken_, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (file && posix_fallocate(file.get(), 0, sizeof *state_) == 0) {
+    page = mmap(nullptr, sizeof *state_, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   }
   const int number = errno;
   if (page == MAP_FAILED || !create) {
@@ -65,18 +66,18 @@ Turnstile::Turnstile(const base::Secret& secret, bool create) : name_(name_for(s
     base::fail(ErrorCode::fabric_failure, "shm needs both peers to share /dev/shm, as one user: ",
                std::generic_category().message(number));
   }
-  taken_ = static_cast<std::atomic<std::uint32_t>*>(page);
+  state_ = static_cast<std::atomic<std::uint32_t>*>(page);
 }
 
-void Turnstile::shut(Duration patience) {
-  const base::Time deadline = base::after(patience);
-  while ((taken_->fetch_or(shut_for_good) & occupied) != 0 && base::Clock::now() < deadline) {
+void InterprocessMutex::close(Duration timeout) {
+  const base::Time deadline = base::after(timeout);
+  while ((state_->fetch_or(closed_bit) & locked_bit) != 0 && base::Clock::now() < deadline) {
     std::this_thread::sleep_for(std::chrono::microseconds(50));
   }
 }
 
-Turnstile::~Turnstile() {
-  munmap(taken_, sizeof *taken_);
+InterprocessMutex::~InterprocessMutex() {
+  munmap(state_, sizeof *state_);
   shm_unlink(name_.c_str());
 }
 

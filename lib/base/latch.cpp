@@ -1,4 +1,4 @@
-#include "base/event.hpp"
+#include "base/latch.hpp"
 
 #include <linux/futex.h>
 #include <sys/syscall.h>
@@ -9,7 +9,7 @@
 namespace yonder::base {
 
 // std::atomic::wait takes no deadline, hence the futex.
-bool Event::sleep_until(Time deadline) {
+bool Latch::sleep_until(Time deadline) {
   while (true) {
     std::uint32_t expected = clear;
     state_.compare_exchange_strong(expected, awaited);
@@ -22,7 +22,7 @@ bool Event::sleep_until(Time deadline) {
   }
 }
 
-void Event::wake_sleepers() {
+void Latch::wake_sleepers() {
   syscall(SYS_futex, &state_, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
 }
 

@@ -1,4 +1,4 @@
-#include "transfer/block.hpp"
+#include "transfer/registered_block.hpp"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -12,14 +12,14 @@ namespace yonder::transfer {
 namespace {
 
 struct Index {
-  struct Entry {
+  struct IndexedBlock {
     std::uint64_t size;
-    const Block* identity;
-    std::weak_ptr<Block> block;
+    const RegisteredBlock* identity;
+    std::weak_ptr<RegisteredBlock> block;
   };
 
   std::shared_mutex mutex;
-  std::map<std::uintptr_t, Entry, std::greater<>> by_address;
+  std::map<std::uintptr_t, IndexedBlock, std::greater<>> by_address;
 };
 
 Index& block_index() {
@@ -31,33 +31,33 @@ std::uintptr_t address_of(const void* pointer) { return reinterpret_cast<std::ui
 
 }  // namespace
 
-std::shared_ptr<Block> Block::allocate(std::uint64_t size, Memory memory) {
+std::shared_ptr<RegisteredBlock> RegisteredBlock::allocate(std::uint64_t size, Memory memory) {
   // Even an empty buffer gets an address, so that it can be passed around like any other.
   std::shared_ptr<std::byte> storage =
       memory::allocator(memory).allocate(std::max<std::uint64_t>(size, 1));
   memory::Device* device = memory.kind == Memory::Kind::host ? nullptr : &memory::device(memory);
   const fabric::Range range{storage.get(), size, device};
-  return publish(std::make_shared<Block>(range, std::move(storage)));
+  return publish(std::make_shared<RegisteredBlock>(range, std::move(storage)));
 }
 
-std::shared_ptr<Block> Block::adopt(Span memory) {
-  Place place = Place::of(memory);
-  if (place.block) {
-    return std::move(place.block);
+std::shared_ptr<RegisteredBlock> RegisteredBlock::adopt(Span memory) {
+  LocalBuffer local_buffer = LocalBuffer::of(memory);
+  if (local_buffer.block) {
+    return std::move(local_buffer.block);
   }
-  require_mapped(place.range);
-  return publish(std::make_shared<Block>(place.range, nullptr));
+  require_mapped(local_buffer.range);
+  return publish(std::make_shared<RegisteredBlock>(local_buffer.range, nullptr));
 }
 
-std::shared_ptr<Block> Block::publish(std::shared_ptr<Block> block) {
+std::shared_ptr<RegisteredBlock> RegisteredBlock::publish(std::shared_ptr<RegisteredBlock> block) {
   Index& index = block_index();
   const std::lock_guard lock(index.mutex);
   index.by_address.insert_or_assign(address_of(block->range().data),
-                                    Index::Entry{block->range().size, block.get(), block});
+                                    Index::IndexedBlock{block->range().size, block.get(), block});
   return block;
 }
 
-std::shared_ptr<Block> Block::find(ConstSpan memory) {
+std::shared_ptr<RegisteredBlock> RegisteredBlock::find(ConstSpan memory) {
   Index& index = block_index();
   const std::shared_lock lock(index.mutex);
   const auto nearest = index.by_address.lower_bound(address_of(memory.data()));
@@ -70,8 +70,8 @@ std::shared_ptr<Block> Block::find(ConstSpan memory) {
   return inside ? nearest->second.block.lock() : nullptr;
 }
 
-Block::~Block() {
-  registrations.clear();
+RegisteredBlock::~RegisteredBlock() {
+  mr_cache.clear();
   Index& index = block_index();
   const std::lock_guard lock(index.mutex);
   const auto entry = index.by_address.find(address_of(range().data));
@@ -80,13 +80,13 @@ Block::~Block() {
   }
 }
 
-void Block::prepare(fabric::Registrar& registrar) {
+void RegisteredBlock::prepare(fabric::Registrar& registrar) {
   if (range().size > 0 && registrar.wants_local(range().device)) {
-    registrations.with(registrar);
+    mr_cache.with(registrar);
   }
 }
 
-const memory::Share& Block::share() {
+const memory::Share& RegisteredBlock::share() {
   const std::lock_guard lock(share_mutex_);
   if (!share_) {
     share_ = memory::allocator(memory_of(range().device)).share(range().data, range().size);
@@ -94,13 +94,13 @@ const memory::Share& Block::share() {
   return *share_;
 }
 
-Place Place::of(ConstSpan memory) {
+LocalBuffer LocalBuffer::of(ConstSpan memory) {
   if (memory.size() > 0 &&
       (memory.data() == nullptr || memory.size() > UINTPTR_MAX - address_of(memory.data()))) {
     base::fail(ErrorCode::invalid_argument, "there is no memory of ", memory.size(), " bytes at ",
                memory.data());
   }
-  if (std::shared_ptr<Block> block = Block::find(memory)) {
+  if (std::shared_ptr<RegisteredBlock> block = RegisteredBlock::find(memory)) {
     return {block->range(), std::move(block)};
   }
   // Only reads write through this pointer, and they take a mutable span.

@@ -8,13 +8,14 @@
 
 namespace yonder::transfer {
 
-/// Carries notifications on the first lane, in both directions.
+/// Sends and receives notifications on the first lane.
 ///
-/// A receiver whose inbox is full turns one away, and all that follow, until the sender resumes
-/// with the first of them. So they stay in order, and nothing is in flight while the sender waits.
-class Courier {
+/// A receiver whose inbox is full rejects a notification and all that follow it, until the sender
+/// resumes with the first rejected one. This keeps them in order, and leaves nothing in flight
+/// while the sender waits.
+class Notifier {
  public:
-  Courier(peer::Link& link, Inbox& inbox, Scheduler& scheduler)
+  Notifier(peer::Link& link, Inbox& inbox, Scheduler& scheduler)
       : link_(link), inbox_(inbox), scheduler_(scheduler) {}
 
   void on_message(peer::Message type, base::Reader& in);

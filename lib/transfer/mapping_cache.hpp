@@ -9,18 +9,18 @@
 
 namespace yonder::transfer {
 
-/// A local peer's slots and buffers that were recently copied from. Mapping is slow, but a mapping
-/// keeps GPU memory alive after the peer frees it, so unused ones are soon dropped.
-class Mappings {
+/// Keeps recently used mappings of a local peer's slots and buffers, because mapping is slow. A
+/// mapping keeps GPU memory alive after the peer frees it, so unused ones are soon dropped.
+class MappingCache {
  public:
-  /// Throws ErrorCode::fallback_refused, with the reason, if it cannot be mapped.
+  /// Throws ErrorCode::fallback_refused, with the reason, if the memory cannot be mapped.
   std::shared_ptr<const std::byte> get(memory::Allocator& allocator, base::ByteView handle,
                                        std::uint64_t offset, std::uint64_t size, base::Time now);
-  /// Returns when to be called again.
+  /// Drops idle mappings, and returns when it should be called again.
   base::Time expire(base::Time now);
 
  private:
-  struct Entry {
+  struct CachedMapping {
     const memory::Allocator* allocator;
     memory::Share share;
     std::uint64_t size;
@@ -28,7 +28,7 @@ class Mappings {
     base::Time last_used;
   };
 
-  std::vector<Entry> entries_;
+  std::vector<CachedMapping> entries_;
 };
 
 }  // namespace yonder::transfer

@@ -1,4 +1,4 @@
-#include "transfer/courier.hpp"
+#include "transfer/notifier.hpp"
 
 #include <utility>
 
@@ -13,7 +13,7 @@ constexpr std::size_t most_unanswered = 64;
 
 }  // namespace
 
-void Courier::on_message(Message type, base::Reader& in) {
+void Notifier::on_message(Message type, base::Reader& in) {
   if (type == Message::notify) {
     return on_notify(in);
   }
@@ -28,10 +28,10 @@ void Courier::on_message(Message type, base::Reader& in) {
   if (!accepted) {
     sending_ = Sending::turned_away;
   }
-  scheduler_.report_notice(job, accepted, link_.worker().now(), nullptr);
+  scheduler_.report_notification(job, accepted, link_.worker().now(), nullptr);
 }
 
-void Courier::on_notify(base::Reader& in) {
+void Notifier::on_notify(base::Reader& in) {
   const bool resumes = in.flag();
   const std::string_view message = in.text();
   in.require(message.size() <= peer::limit::notification_bytes, "the notification is over a limit");
@@ -39,25 +39,25 @@ void Courier::on_notify(base::Reader& in) {
   link_.send(Message::notified).flag(!turning_away_);
 }
 
-void Courier::advance() {
+void Notifier::advance() {
   if (sending_ == Sending::turned_away && unanswered_.empty() && std::exchange(has_room_, false)) {
     sending_ = Sending::resuming;
   }
   while (sending_ != Sending::turned_away && unanswered_.size() < most_unanswered) {
-    Job* const job = scheduler_.take_notice();
+    Job* const job = scheduler_.take_notification();
     if (job == nullptr) {
       break;
     }
     unanswered_.push_back(job);
     const bool resumes = std::exchange(sending_, Sending::freely) == Sending::resuming;
-    link_.send(Message::notify).flag(resumes).text(job->notice);
+    link_.send(Message::notify).flag(resumes).text(job->notification);
   }
 }
 
-void Courier::stop(const Error& why) noexcept {
+void Notifier::stop(const Error& why) noexcept {
   inbox_.forget(link_.session());
   for (Job* job : unanswered_) {
-    scheduler_.report_notice(*job, false, link_.worker().now(), &why);
+    scheduler_.report_notification(*job, false, link_.worker().now(), &why);
   }
   unanswered_.clear();
 }

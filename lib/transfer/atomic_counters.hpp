@@ -10,7 +10,7 @@
 namespace yonder::transfer {
 
 /// Counters that any thread may add to.
-class Tally {
+class AtomicCounters {
  public:
   void add_success(Route route, std::uint64_t bytes, Duration latency) {
     transfers_[static_cast<std::size_t>(route)].fetch_add(1, relaxed);

@@ -8,7 +8,7 @@
 namespace yonder::base {
 
 /// A flag that is set once. It costs no system call unless a thread sleeps on it.
-class Event {
+class Latch {
  public:
   [[nodiscard]] bool is_set() const { return state_.load(std::memory_order_acquire) == raised; }
 

@@ -1,4 +1,4 @@
-#include "peer/neighbour.hpp"
+#include "peer/local_peer.hpp"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -15,12 +15,13 @@
 namespace yonder::peer {
 namespace {
 
-std::shared_ptr<Signals> map_signals(const base::Fd& fd, int protection) {
-  void* page = mmap(nullptr, sizeof(Signals), protection, MAP_SHARED, fd.get(), 0);
+std::shared_ptr<ControlFlags> map_flags(const base::Fd& fd, int protection) {
+  void* page = mmap(nullptr, sizeof(ControlFlags), protection, MAP_SHARED, fd.get(), 0);
   if (page == MAP_FAILED) {
     throw base::system_error("map a shared page");
   }
-  return {static_cast<Signals*>(page), [](Signals* signals) { munmap(signals, sizeof(Signals)); }};
+  return {static_cast<ControlFlags*>(page),
+          [](ControlFlags* flags) { munmap(flags, sizeof(ControlFlags)); }};
 }
 
 bool is_memfd_named(const std::string& path, const std::string& name) {
@@ -40,21 +41,21 @@ const std::string& host_identity() {
   return identity;
 }
 
-Beacon::Beacon(const std::string& name)
+ControlPage::ControlPage(const std::string& name)
     : fd_(memfd_create(name.c_str(), MFD_CLOEXEC | MFD_ALLOW_SEALING)) {
-  if (!fd_ || ftruncate(fd_.get(), sizeof(Signals)) != 0 ||
+  if (!fd_ || ftruncate(fd_.get(), sizeof(ControlFlags)) != 0 ||
       fcntl(fd_.get(), F_ADD_SEALS, F_SEAL_SHRINK) != 0) {
     throw base::system_error("create a shared page");
   }
-  signals_ = map_signals(fd_, PROT_READ | PROT_WRITE);
+  flags_ = map_flags(fd_, PROT_READ | PROT_WRITE);
 }
 
-BeaconAddress Beacon::address() const {
+ControlPageAddress ControlPage::address() const {
   return {static_cast<std::uint32_t>(getpid()), static_cast<std::uint32_t>(fd_.get()),
-          reinterpret_cast<std::uintptr_t>(signals_.get())};
+          reinterpret_cast<std::uintptr_t>(flags_.get())};
 }
 
-Neighbour::Neighbour(const BeaconAddress& address, const std::string& name)
+LocalPeer::LocalPeer(const ControlPageAddress& address, const std::string& name)
     : pid_(static_cast<pid_t>(address.pid)) {
   const std::string path = base::concat("/proc/", address.pid, "/fd/", address.fd);
   // The name is checked before opening, because opening a device can have effects.
@@ -65,32 +66,32 @@ Neighbour::Neighbour(const BeaconAddress& address, const std::string& name)
   if (!fd || fstat(fd.get(), &status) != 0 || status.st_uid != geteuid() ||
       !is_memfd_named(base::concat("/proc/self/fd/", fd.get()), name) ||
       (fcntl(fd.get(), F_GET_SEALS) & F_SEAL_SHRINK) == 0 ||
-      status.st_size < static_cast<off_t>(sizeof(Signals))) {
+      status.st_size < static_cast<off_t>(sizeof(ControlFlags))) {
     base::fail(ErrorCode::access_denied,
                "the peer's process is out of reach: it runs as another user, in another PID "
                "namespace, or behind a proxy");
   }
-  signals_ = map_signals(fd, PROT_READ);
+  flags_ = map_flags(fd, PROT_READ);
 
   std::uint32_t probe = 0;
   const iovec to{&probe, sizeof probe};
   const iovec from{reinterpret_cast<void*>(address.pointer), sizeof probe};  // NOLINT(*-to-ptr)
   if (const int number = read({&to, 1}, {&from, 1}, sizeof probe); number != 0) {
-    read_obstacle_ = base::reason("cross-process copy is forbidden (process_vm_readv: ",
-                                  std::generic_category().message(number),
-                                  "); use Context::allocate, or allow ptrace between the two");
+    no_read_reason_ = base::reason("cross-process copy is forbidden (process_vm_readv: ",
+                                   std::generic_category().message(number),
+                                   "); use Context::allocate, or allow ptrace between the two");
   }
 }
 
-bool Neighbour::is_this_process() const { return pid_ == getpid(); }
+bool LocalPeer::is_this_process() const { return pid_ == getpid(); }
 
-void Neighbour::await_copies(base::Time deadline) const {
-  while (signals_->copies != 0 && base::Clock::now() < deadline) {
+void LocalPeer::await_copies(base::Time deadline) const {
+  while (flags_->copies != 0 && base::Clock::now() < deadline) {
     std::this_thread::sleep_for(std::chrono::microseconds(50));
   }
 }
 
-int Neighbour::read(std::span<const iovec> to, std::span<const iovec> from,
+int LocalPeer::read(std::span<const iovec> to, std::span<const iovec> from,
                     std::uint64_t total) const {
   const ssize_t count = process_vm_readv(pid_, to.data(), to.size(), from.data(), from.size(), 0);
   if (count < 0) {

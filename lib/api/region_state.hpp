@@ -9,12 +9,12 @@
 namespace yonder {
 
 /// The state of a Region.
-struct Exposed {
-  Exposed(std::shared_ptr<peer::Node> owner, std::shared_ptr<peer::Exposure> region)
+struct RegionState {
+  RegionState(std::shared_ptr<peer::Node> owner, std::shared_ptr<peer::ExposedRegion> region)
       : node(std::move(owner)), exposure(std::move(region)) {}
 
   std::shared_ptr<peer::Node> node;
-  std::shared_ptr<peer::Exposure> exposure;
+  std::shared_ptr<peer::ExposedRegion> exposure;
   std::mutex closing;  ///< Makes a second caller of close() wait for the first.
 };
 

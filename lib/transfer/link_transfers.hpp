@@ -3,28 +3,28 @@
 #include <optional>
 
 #include "peer/traffic.hpp"
-#include "transfer/courier.hpp"
 #include "transfer/initiator.hpp"
+#include "transfer/notifier.hpp"
 #include "transfer/responder.hpp"
 
 namespace yonder::transfer {
 
-/// Both directions of traffic on one link.
-class Lane final : public peer::LinkTraffic {
+/// Runs the transfers on one link: those that this side starts, and those that it serves.
+class LinkTransfers final : public peer::LinkTraffic {
  public:
-  Lane(peer::Link& link, Engine& engine, Scheduler& scheduler)
+  LinkTransfers(peer::Link& link, Engine& engine, Scheduler& scheduler)
       : scheduler_(scheduler),
-        initiator_(link, engine.starting(link.lane()), scheduler),
-        responder_(link, engine.serving(link.lane())) {
+        initiator_(link, engine.initiator_staging(link.lane()), scheduler),
+        responder_(link, engine.responder_staging(link.lane())) {
     if (link.lane() == 0) {
-      courier_.emplace(link, engine.inbox(), scheduler);
+      notifier_.emplace(link, engine.inbox(), scheduler);
     }
   }
 
   void on_message(peer::Message type, base::Reader& in) override {
     using peer::Message;
-    if (courier_ && type >= Message::notify && type <= Message::room) {
-      return courier_->on_message(type, in);
+    if (notifier_ && type >= Message::notify && type <= Message::room) {
+      return notifier_->on_message(type, in);
     }
     in.require(type >= Message::fetch && type <= Message::failed, "its type is unknown");
     if (type == Message::lease || type == Message::done || type == Message::failed) {
@@ -36,19 +36,19 @@ class Lane final : public peer::LinkTraffic {
 
   peer::Activity advance() override {
     peer::Activity activity = responder_.advance();
-    if (courier_) {
-      activity |= scheduler_.poll_milestones();
+    if (notifier_) {
+      activity |= scheduler_.poll_stream_events();
     }
     activity |= initiator_.advance();
-    if (courier_) {
-      courier_->advance();
+    if (notifier_) {
+      notifier_->advance();
     }
     return activity;
   }
 
   base::Time on_tick(base::Time now) override {
     const base::Time next = std::min(responder_.on_tick(now), initiator_.on_tick(now));
-    return courier_ ? std::min(next, scheduler_.enforce_deadlines(now)) : next;
+    return notifier_ ? std::min(next, scheduler_.enforce_deadlines(now)) : next;
   }
 
   [[nodiscard]] std::uint64_t steps_started() const override { return initiator_.steps_started(); }
@@ -60,8 +60,8 @@ class Lane final : public peer::LinkTraffic {
   void stop(const Error& why) noexcept override {
     responder_.stop();
     initiator_.stop(why);
-    if (courier_) {
-      courier_->stop(why);
+    if (notifier_) {
+      notifier_->stop(why);
     }
   }
 
@@ -69,7 +69,8 @@ class Lane final : public peer::LinkTraffic {
   Scheduler& scheduler_;
   Initiator initiator_;
   Responder responder_;
-  std::optional<Courier> courier_;  ///< On the first lane, which also keeps time for the scheduler.
+  /// Only the first lane has a notifier. That lane also polls the scheduler's events and deadlines.
+  std::optional<Notifier> notifier_;
 };
 
 }  // namespace yonder::transfer

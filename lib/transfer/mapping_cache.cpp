@@ -1,4 +1,4 @@
-#include "transfer/mappings.hpp"
+#include "transfer/mapping_cache.hpp"
 
 #include <algorithm>
 
@@ -10,10 +10,10 @@ constexpr std::size_t max_entries = 2048;
 
 }  // namespace
 
-std::shared_ptr<const std::byte> Mappings::get(memory::Allocator& allocator, base::ByteView handle,
-                                               std::uint64_t offset, std::uint64_t size,
-                                               base::Time now) {
-  for (Entry& entry : entries_) {
+std::shared_ptr<const std::byte> MappingCache::get(memory::Allocator& allocator,
+                                                   base::ByteView handle, std::uint64_t offset,
+                                                   std::uint64_t size, base::Time now) {
+  for (CachedMapping& entry : entries_) {
     const base::Bytes& known = entry.share.handle;
     if (entry.size == size && entry.share.offset == offset && entry.allocator == &allocator &&
         std::equal(known.begin(), known.end(), handle.begin(), handle.end())) {
@@ -21,7 +21,7 @@ std::shared_ptr<const std::byte> Mappings::get(memory::Allocator& allocator, bas
       return entry.data;
     }
   }
-  Entry entry{&allocator, {{handle.begin(), handle.end()}, offset}, size, nullptr, now};
+  CachedMapping entry{&allocator, {{handle.begin(), handle.end()}, offset}, size, nullptr, now};
   try {
     entry.data = allocator.map(entry.share, size);
   } catch (const Error& refusal) {
@@ -33,9 +33,9 @@ std::shared_ptr<const std::byte> Mappings::get(memory::Allocator& allocator, bas
   return entries_.emplace_back(std::move(entry)).data;
 }
 
-base::Time Mappings::expire(base::Time now) {
+base::Time MappingCache::expire(base::Time now) {
   std::erase_if(entries_,
-                [&](const Entry& entry) { return now - entry.last_used >= idle_lifetime; });
+                [&](const CachedMapping& entry) { return now - entry.last_used >= idle_lifetime; });
   return entries_.empty() ? base::Time::max() : now + idle_lifetime;
 }
 

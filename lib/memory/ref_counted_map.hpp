@@ -13,9 +13,9 @@ namespace yonder::memory {
 
 /// Keeps one resource for each key while anyone holds it. Unlike a table of weak pointers, it has
 /// finished releasing a resource before it makes the next for that key, as GPU drivers require.
-/// It must outlive its leases.
+/// The map must outlive the pointers that it returns.
 template <typename Key, typename Resource>
-class Leases {
+class RefCountedMap {
  public:
   /// `make` returns a std::shared_ptr<Resource>, and is called only if `key` has none.
   template <typename Make>
@@ -23,7 +23,7 @@ class Leases {
     std::unique_lock lock(mutex_);
     auto entry = entries_.find(key);
     if (entry == entries_.end()) {
-      entry = entries_.emplace(key, Entry{make()}).first;
+      entry = entries_.emplace(key, Counted{make()}).first;
     }
     ++entry->second.holders;
     lock.unlock();
@@ -31,13 +31,13 @@ class Leases {
   }
 
  private:
-  struct Entry {
+  struct Counted {
     std::shared_ptr<Resource> resource;
     std::size_t holders = 0;
   };
 
-  void release(typename std::map<Key, Entry>::iterator entry) {
-    if (origin_.inherited()) {
+  void release(typename std::map<Key, Counted>::iterator entry) {
+    if (fork_detector_.inherited()) {
       return;
     }
     const std::lock_guard lock(mutex_);
@@ -46,12 +46,13 @@ class Leases {
     }
   }
 
-  base::Origin origin_;
+  base::ForkDetector fork_detector_;
   std::mutex mutex_;
-  std::map<Key, Entry> entries_;
+  std::map<Key, Counted> entries_;
 };
 
-/// A handle as a key. GCC 12 warns, wrongly, about ordering vectors of bytes.
+/// Converts a handle to a key. It is a string because GCC 12 wrongly warns about ordering vectors
+/// of bytes.
 inline std::string key_of(base::ByteView handle) {
   return {reinterpret_cast<const char*>(handle.data()), handle.size()};
 }

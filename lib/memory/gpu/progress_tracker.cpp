@@ -1,4 +1,4 @@
-#include "memory/gpu/marks.hpp"
+#include "memory/gpu/progress_tracker.hpp"
 
 #include <chrono>
 #include <cstdlib>
@@ -14,10 +14,11 @@ namespace {
 
 using Ticket = Stream::Ticket;
 
-/// Polling is one load from pinned memory, so that threads do not meet on the driver's locks.
-class CounterMarks final : public Marks {
+/// Has the GPU write a counter to pinned memory. Polling is then one load, so threads do not
+/// contend for the driver's locks.
+class CounterTracker final : public ProgressTracker {
  public:
-  CounterMarks(const Context& context, NativeStream stream)
+  CounterTracker(const GpuContext& context, NativeStream stream)
       : context_(context),
         stream_(stream),
         counter_(static_cast<Ticket*>(std::aligned_alloc(page_size(), page_size())), &std::free) {
@@ -28,13 +29,13 @@ class CounterMarks final : public Marks {
     on_device_ = context_.enter()->pin(page(), page_size());
   }
 
-  ~CounterMarks() override {
-    context_.clean_up([&](const Context::Scope& driver) { driver->unpin(page()); });
+  ~CounterTracker() override {
+    context_.clean_up([&](const GpuContext::Scope& driver) { driver->unpin(page()); });
   }
 
   bool works() { return context_.enter()->store(stream_, on_device_, 0); }
 
-  void place(Ticket ticket) override {
+  void record(Ticket ticket) override {
     if (!context_.enter()->store(stream_, on_device_, ticket)) {
       base::fail(ErrorCode::device_failure, "the GPU no longer reports the progress of copies");
     }
@@ -55,19 +56,20 @@ class CounterMarks final : public Marks {
  private:
   std::byte* page() { return reinterpret_cast<std::byte*>(counter_.get()); }
 
-  const Context& context_;
+  const GpuContext& context_;
   NativeStream stream_;
   std::unique_ptr<Ticket, void (*)(void*)> counter_;
   std::byte* on_device_ = nullptr;
   base::Time next_health_check_;
 };
 
-class EventMarks final : public Marks {
+class EventTracker final : public ProgressTracker {
  public:
-  EventMarks(const Context& context, NativeStream stream) : context_(context), stream_(stream) {}
+  EventTracker(const GpuContext& context, NativeStream stream)
+      : context_(context), stream_(stream) {}
 
-  void place(Ticket ticket) override {
-    const Context::Scope driver = context_.enter();
+  void record(Ticket ticket) override {
+    const GpuContext::Scope driver = context_.enter();
     if (spare_.empty() && !retire_oldest(driver)) {
       spare_.push_back(driver->create_event());
     }
@@ -78,7 +80,7 @@ class EventMarks final : public Marks {
 
   bool passed(Ticket ticket) override {
     if (passed_ < ticket) {
-      const Context::Scope driver = context_.enter();
+      const GpuContext::Scope driver = context_.enter();
       while (passed_ < ticket && retire_oldest(driver)) {
       }
     }
@@ -91,7 +93,7 @@ class EventMarks final : public Marks {
     NativeEvent event;
   };
 
-  bool retire_oldest(const Context::Scope& driver) {
+  bool retire_oldest(const GpuContext::Scope& driver) {
     if (pending_.empty() || !driver->has_happened(pending_.front().event)) {
       return false;
     }
@@ -101,7 +103,7 @@ class EventMarks final : public Marks {
     return true;
   }
 
-  const Context& context_;
+  const GpuContext& context_;
   NativeStream stream_;
   std::vector<Pending> pending_;
   std::vector<NativeEvent> spare_;
@@ -110,14 +112,15 @@ class EventMarks final : public Marks {
 
 }  // namespace
 
-std::unique_ptr<Marks> make_marks(const Context& context, NativeStream stream) {
+std::unique_ptr<ProgressTracker> make_progress_tracker(const GpuContext& context,
+                                                       NativeStream stream) {
   if (context.enter()->may_store()) {
-    auto counter = std::make_unique<CounterMarks>(context, stream);
+    auto counter = std::make_unique<CounterTracker>(context, stream);
     if (counter->works()) {
       return counter;
     }
   }
-  return std::make_unique<EventMarks>(context, stream);
+  return std::make_unique<EventTracker>(context, stream);
 }
 
 }  // namespace yonder::memory::gpu

@@ -1,4 +1,4 @@
-#include "peer/directory.hpp"
+#include "peer/import_table.hpp"
 
 #include "base/error.hpp"
 #include "peer/link.hpp"
@@ -6,7 +6,7 @@
 
 namespace yonder::peer {
 
-base::Writer Directory::ask(Message question, std::shared_ptr<Call> call) {
+base::Writer ImportTable::ask(Message question, std::shared_ptr<Call> call) {
   const std::uint64_t number = link_.session().next_number();
   call->question = question;
   calls_.emplace(number, std::move(call));
@@ -15,7 +15,7 @@ base::Writer Directory::ask(Message question, std::shared_ptr<Call> call) {
   return out;
 }
 
-Call& Directory::find_call(std::uint64_t number, Message question) {
+Call& ImportTable::find_call(std::uint64_t number, Message question) {
   const auto found = calls_.find(number);
   if (found == calls_.end()) {
     base::fail(ErrorCode::incompatible_peer, "the peer answered a question that was not asked");
@@ -26,11 +26,12 @@ Call& Directory::find_call(std::uint64_t number, Message question) {
   return *found->second;
 }
 
-void Directory::finish_call(std::uint64_t number) {
+void ImportTable::finish_call(std::uint64_t number) {
   calls_.extract(number).mapped()->answered.set();
 }
 
-void Directory::open(std::span<const std::shared_ptr<Remote>> remotes, std::shared_ptr<Call> call) {
+void ImportTable::open(std::span<const std::shared_ptr<Remote>> remotes,
+                       std::shared_ptr<Call> call) {
   call = call ? std::move(call) : std::make_shared<Call>();
   base::Writer out = ask(Message::open, call);
   out.count(remotes.size());
@@ -39,27 +40,27 @@ void Directory::open(std::span<const std::shared_ptr<Remote>> remotes, std::shar
     call->handles.push_back(remote->handle);
     const Descriptor& wanted = remote->descriptor;
     out.put(remote->handle).put(wanted.owner).put(wanted.id).text(wanted.name);
-    attachments_[remote->handle].remote = remote;
+    regions_[remote->handle].remote = remote;
     remote->attached_lanes |= 1U << link_.lane();
   }
 }
 
-void Directory::list_after(std::string_view name, std::shared_ptr<Call> call) {
+void ImportTable::list_after(std::string_view name, std::shared_ptr<Call> call) {
   ask(Message::list, std::move(call)).text(name);
 }
 
-void Directory::apply(std::uint64_t handle, const Atomic& atomic, std::shared_ptr<Call> call) {
+void ImportTable::apply(std::uint64_t handle, const Atomic& atomic, std::shared_ptr<Call> call) {
   base::Writer out = ask(Message::apply, std::move(call));
   atomic.put(out.put(handle));
 }
 
-void Directory::detach(std::uint64_t handle) {
-  if (attachments_.erase(handle) > 0) {
+void ImportTable::detach(std::uint64_t handle) {
+  if (regions_.erase(handle) > 0) {
     link_.send(Message::detach).put(handle);
   }
 }
 
-void Directory::on_listed(base::Reader& in) {
+void ImportTable::on_listed(base::Reader& in) {
   const auto number = in.get<std::uint64_t>();
   Call& call = find_call(number, Message::list);
   for (std::size_t left = in.count(1); left > 0; --left) {
@@ -68,19 +69,19 @@ void Directory::on_listed(base::Reader& in) {
   finish_call(number);
 }
 
-void Directory::on_opened(base::Reader& in) {
+void ImportTable::on_opened(base::Reader& in) {
   const auto number = in.get<std::uint64_t>();
   Call& call = find_call(number, Message::open);
   in.require(in.count(1) == call.handles.size(), "it answers another question");
   for (const std::uint64_t handle : call.handles) {
     in.require(in.get<std::uint64_t>() == handle, "it answers for another region");
-    const auto found = attachments_.find(handle);
-    Attachment given_up;
-    Attachment& attachment = found == attachments_.end() ? given_up : found->second;
-    attachment.answered = true;
-    const std::shared_ptr<Remote> remote = attachment.remote.lock();
+    const auto found = regions_.find(handle);
+    ImportedRegion given_up;
+    ImportedRegion& imported = found == regions_.end() ? given_up : found->second;
+    imported.answered = true;
+    const std::shared_ptr<Remote> remote = imported.remote.lock();
     if (in.flag()) {
-      read_grant(in, attachment, link_.lane() == 0 ? remote.get() : nullptr);
+      read_grant(in, imported, link_.lane() == 0 ? remote.get() : nullptr);
       continue;
     }
     const Error refusal = get_error(in);
@@ -94,7 +95,7 @@ void Directory::on_opened(base::Reader& in) {
   finish_call(number);
 }
 
-void Directory::on_applied(base::Reader& in) {
+void ImportTable::on_applied(base::Reader& in) {
   const auto number = in.get<std::uint64_t>();
   Call& call = find_call(number, Message::apply);
   if (in.flag()) {
@@ -105,21 +106,21 @@ void Directory::on_applied(base::Reader& in) {
   finish_call(number);
 }
 
-void Directory::read_grant(base::Reader& in, Attachment& attachment, Remote* remote) {
+void ImportTable::read_grant(base::Reader& in, ImportedRegion& imported, Remote* remote) {
   Descriptor descriptor = get_descriptor(in);
-  attachment.staged_because = get_reason(in, "at the owner, ");
-  attachment.needs_flush = in.flag();
+  imported.staged_because = get_reason(in, "at the owner, ");
+  imported.needs_flush = in.flag();
   if (!descriptor.keys.empty()) {
-    attachment.key = link_.registrar().import(descriptor.keys.front());
+    imported.key = link_.registrar().import(descriptor.keys.front());
   }
   if (in.flag()) {
     const auto address = in.get<std::uint64_t>();
     memory::Share share = get_share(in);
-    base::Reason obstacle = get_reason(in, "at the owner, ");
+    base::Reason fallback_reason = get_reason(in, "at the owner, ");
     if (remote != nullptr) {
       remote->address = address;
       remote->share = std::move(share);
-      remote->share_obstacle = std::move(obstacle);
+      remote->no_share_reason = std::move(fallback_reason);
     }
   }
   if (remote != nullptr) {
@@ -127,24 +128,24 @@ void Directory::read_grant(base::Reader& in, Attachment& attachment, Remote* rem
   }
 }
 
-void Directory::on_revoke(base::Reader& in) {
+void ImportTable::on_revoke(base::Reader& in) {
   const auto handle = in.get<std::uint64_t>();
-  if (const Attachment* attachment = find(handle)) {
-    in.require(revocations_.size() < attachments_.size() + limit::open_regions_per_peer,
+  if (const ImportedRegion* imported = find(handle)) {
+    in.require(revocations_.size() < regions_.size() + limit::open_regions_per_peer,
                "it revokes more than was open");
-    if (const std::shared_ptr<Remote> remote = attachment->remote.lock()) {
+    if (const std::shared_ptr<Remote> remote = imported->remote.lock()) {
       remote->revoked = true;
     }
     revocations_.push_back({handle, link_.traffic().steps_started()});
   }
 }
 
-void Directory::advance() {
+void ImportTable::advance() {
   while (!revocations_.empty() &&
          link_.traffic().has_finished_first(revocations_.front().steps_started)) {
     const std::uint64_t handle = revocations_.front().handle;
-    const Attachment* attachment = link_.lane() == 0 ? find(handle) : nullptr;
-    if (const auto remote = attachment != nullptr ? attachment->remote.lock() : nullptr) {
+    const ImportedRegion* imported = link_.lane() == 0 ? find(handle) : nullptr;
+    if (const auto remote = imported != nullptr ? imported->remote.lock() : nullptr) {
       remote->sever_views();
       remote->unmap_device_memory();
     }
@@ -153,18 +154,18 @@ void Directory::advance() {
   }
 }
 
-void Directory::clear(const Error& why) noexcept {
+void ImportTable::clear(const Error& why) noexcept {
   for (const auto& [number, call] : calls_) {
     call->error = why;
     call->answered.set();
   }
   calls_.clear();
-  for (const auto& [handle, attachment] : attachments_) {
-    if (const auto remote = link_.lane() == 0 ? attachment.remote.lock() : nullptr) {
+  for (const auto& [handle, imported] : regions_) {
+    if (const auto remote = link_.lane() == 0 ? imported.remote.lock() : nullptr) {
       remote->sever_views();
     }
   }
-  attachments_.clear();
+  regions_.clear();
   revocations_.clear();
 }
 
