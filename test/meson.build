@@ -11,6 +11,10 @@ if catch2_dep.version().version_compare('<3') and not strict_catch2_main.found()
   catch2_main_sources = files('strict/tests/main.cpp')
 endif
 
+# A file that defines Catch2's runner must be the first to include Catch2, so it cannot be part of
+# a unity build. It is slow to compile, and slower still if it is optimised or instrumented.
+runner_options = ['unity=off', 'optimization=0', 'b_sanitize=none']
+
 subdir('memory')
 subdir('c')
 subdir('python')
@@ -49,6 +53,7 @@ yonder_tests = executable(
   cpp_args: get_option('b_sanitize') == 'none' ? [] : ['-DYONDER_TEST_SANITIZED'],
   include_directories: test_include,
   link_with: harness_lib,
+  link_whole: suite_runner,
   dependencies: [yonder_dep, catch2_dep, threads_dep, dl_dep],
   override_options: ['optimization=0'],
 )

@@ -4,7 +4,6 @@ memory_test_sources = files(
   'arena_test.cpp',
   'helpers.cpp',
   'kinds_test.cpp',
-  'main.cpp',
   'owner.cpp',
   'share_test.cpp',
   'stream_test.cpp',
@@ -18,10 +17,17 @@ if have_hip
 endif
 
 memory_owner = executable('memory-owner', 'owner_main.cpp', dependencies: memory_dep)
+memory_runner = static_library(
+  'memory-runner',
+  'main.cpp',
+  dependencies: [memory_dep, catch2_dep],
+  override_options: runner_options,
+)
 # Unoptimised, because Catch2 takes far longer to optimise than these tests take to run.
 memory_test = executable(
   'memory-test',
   memory_test_sources,
+  link_whole: memory_runner,
   dependencies: [memory_dep, catch2_dep, cuda_headers_dep, hip_headers_dep],
   override_options: ['optimization=0'],
 )

@@ -30,4 +30,12 @@ harness_lib = static_library(
   override_options: ['optimization=2'],
 )
 
-harness_sources = files('allocations.cpp', 'main.cpp', 'suite.cpp')
+suite_runner = static_library(
+  'suite-runner',
+  'main.cpp',
+  include_directories: test_include,
+  dependencies: catch2_dep,
+  override_options: runner_options,
+)
+
+harness_sources = files('allocations.cpp', 'suite.cpp')

@@ -16,6 +16,8 @@ declare -rA optional_packages=(
   [libopengl-dev]="the OpenGL example"
 )
 readonly oldest_libfabric=1.17
+# Compiling a target's files in groups parses and instantiates the standard headers far less often.
+readonly unity_options=(-Dunity=on -Dunity_size=20)
 
 install_build_packages() {
   install_packages "${build_packages[@]}"
@@ -52,7 +54,7 @@ configure() {
     ! is_installed "$name" || optional+="$name,"
   done
   if [[ ! -f $build_dir/build.ninja ]]; then
-    meson setup "$@" "$build_dir" "$source_dir"
+    meson setup "${unity_options[@]}" "$@" "$build_dir" "$source_dir"
   elif [[ -f $stamp && $(<"$stamp") != "$optional" ]]; then
     # Meson remembers that a header was missing for as long as the build directory lives.
     meson setup --wipe "$@" "$build_dir" "$source_dir"
