@@ -12,6 +12,7 @@
 #include <string_view>
 
 #include "base/error.hpp"
+#include "memory/process.hpp"
 #include "memory/range.hpp"
 
 namespace yonder::memory {

@@ -8,8 +8,8 @@
 
 #include "base/bytes.hpp"
 #include "base/fd.hpp"
+#include "base/process.hpp"
 #include "memory/capacity.hpp"
-#include "memory/process.hpp"
 
 // Memory that other processes of this user can map: ranges of one anonymous file.
 namespace yonder::memory {

@@ -1,14 +1,16 @@
 #include "memory/device.hpp"
 
 #include <link.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <mutex>
 
 #include "base/error.hpp"
+#include "base/process.hpp"
 #include "memory/gpu/runtime.hpp"
-#include "memory/process.hpp"
 #include "memory/sim/sim.hpp"
 
 namespace yonder::memory {
@@ -21,10 +23,18 @@ struct Runtimes {
   std::atomic<std::uint64_t> libraries_seen = 0;
 };
 
-PerProcess<Runtimes> process_runtimes;
+base::PerProcess<Runtimes> process_runtimes;
+
+// glibc leaves dl_iterate_phdr's lock held in a forked child, so fork waits for our calls to end.
+std::mutex loader_mutex;
+void lock_loader() { loader_mutex.lock(); }
+void unlock_loader() { loader_mutex.unlock(); }
+[[maybe_unused]] const int watching_forks =
+    pthread_atfork(lock_loader, unlock_loader, unlock_loader);
 
 /// How many shared libraries the process has loaded so far.
 std::uint64_t libraries_loaded() {
+  const std::lock_guard lock(loader_mutex);
   std::uint64_t count = 0;
   dl_iterate_phdr(
       [](dl_phdr_info* first, std::size_t /*size*/, void* result) {

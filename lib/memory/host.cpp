@@ -3,9 +3,9 @@
 #include <mutex>
 
 #include "base/error.hpp"
+#include "base/process.hpp"
 #include "memory/arena.hpp"
 #include "memory/device.hpp"
-#include "memory/process.hpp"
 #include "memory/range.hpp"
 #include "memory/ref_counted_map.hpp"
 
@@ -100,7 +100,7 @@ class Host final : public Allocator {
   RefCountedMap<std::string, FileMapping> mappings_;
 };
 
-PerProcess<Host> host_allocator;
+base::PerProcess<Host> host_allocator;
 
 }  // namespace
 

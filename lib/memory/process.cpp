@@ -1,3 +1,4 @@
+#include "base/process.hpp"
 #include "memory/process.hpp"
 
 #include <random>
@@ -12,7 +13,7 @@ struct Nonce {
   }();
 };
 
-PerProcess<Nonce> nonce;
+base::PerProcess<Nonce> nonce;
 
 }  // namespace
 

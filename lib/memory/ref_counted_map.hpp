@@ -7,7 +7,7 @@
 #include <string>
 
 #include "base/bytes.hpp"
-#include "memory/process.hpp"
+#include "base/process.hpp"
 
 namespace yonder::memory {
 

@@ -7,6 +7,7 @@
 #include <shared_mutex>
 
 #include "base/error.hpp"
+#include "base/process.hpp"
 
 namespace yonder::transfer {
 namespace {
@@ -22,10 +23,7 @@ struct Index {
   std::map<std::uintptr_t, IndexedBlock, std::greater<>> by_address;
 };
 
-Index& block_index() {
-  static auto* const index = new Index;  // Never destroyed: static Buffers may outlive it.
-  return *index;
-}
+base::PerProcess<Index> block_index;
 
 std::uintptr_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
 
@@ -50,7 +48,7 @@ std::shared_ptr<RegisteredBlock> RegisteredBlock::adopt(Span memory) {
 }
 
 std::shared_ptr<RegisteredBlock> RegisteredBlock::publish(std::shared_ptr<RegisteredBlock> block) {
-  Index& index = block_index();
+  Index& index = block_index.get();
   const std::lock_guard lock(index.mutex);
   index.by_address.insert_or_assign(address_of(block->range().data),
                                     Index::IndexedBlock{block->range().size, block.get(), block});
@@ -58,7 +56,7 @@ std::shared_ptr<RegisteredBlock> RegisteredBlock::publish(std::shared_ptr<Regist
 }
 
 std::shared_ptr<RegisteredBlock> RegisteredBlock::find(ConstSpan memory) {
-  Index& index = block_index();
+  Index& index = block_index.get();
   const std::shared_lock lock(index.mutex);
   const auto nearest = index.by_address.lower_bound(address_of(memory.data()));
   if (nearest == index.by_address.end()) {
@@ -72,7 +70,7 @@ std::shared_ptr<RegisteredBlock> RegisteredBlock::find(ConstSpan memory) {
 
 RegisteredBlock::~RegisteredBlock() {
   mr_cache.clear();
-  Index& index = block_index();
+  Index& index = block_index.get();
   const std::lock_guard lock(index.mutex);
   const auto entry = index.by_address.find(address_of(range().data));
   if (entry != index.by_address.end() && entry->second.identity == this) {

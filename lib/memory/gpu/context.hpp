@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "base/process.hpp"
 #include "memory/gpu/driver.hpp"
-#include "memory/process.hpp"
 
 namespace yonder::memory::gpu {
 

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/process.hpp"
 #include "base/signals.hpp"
 
 namespace yonder::memory::gpu {
 namespace {
 
-PerProcess<StreamWaits> stream_waits;
+base::PerProcess<StreamWaits> stream_waits;
 
 }  // namespace
 

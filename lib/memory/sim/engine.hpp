@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
+#include "base/process.hpp"
 #include "memory/device.hpp"
-#include "memory/process.hpp"
 #include "memory/sim/space.hpp"
 
 namespace yonder::memory::sim {

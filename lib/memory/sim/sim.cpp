@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/process.hpp"
 #include "memory/arena.hpp"
-#include "memory/process.hpp"
 #include "memory/ref_counted_map.hpp"
 #include "memory/sim/engine.hpp"
 #include "memory/sim/space.hpp"
@@ -99,7 +99,7 @@ class SimDevice final : public Device {
   const std::string no_reason_;
 };
 
-PerProcess<SimDevice> sim_device;
+base::PerProcess<SimDevice> sim_device;
 
 }  // namespace
 

@@ -7,7 +7,7 @@
 #include <memory>
 #include <optional>
 
-#include "memory/process.hpp"
+#include "base/process.hpp"
 #include "standin.hpp"
 
 namespace {
@@ -36,7 +36,7 @@ struct IpcHandle {
   std::array<std::byte, 59> bytes;
 };
 
-yonder::memory::PerProcess<State> instance;
+yonder::base::PerProcess<State> instance;
 
 void* add(std::unique_ptr<SimAllocation> segment) {
   State& state = instance.get();

@@ -3,8 +3,8 @@
 #include <set>
 #include <thread>
 
+#include "base/process.hpp"
 #include "base/signals.hpp"
-#include "memory/process.hpp"
 #include "standin.hpp"
 
 struct ihipStream_t {
@@ -20,7 +20,7 @@ struct ihipEvent_t {
 namespace standin {
 namespace {
 
-yonder::memory::PerProcess<Queue> queue;
+yonder::base::PerProcess<Queue> queue;
 
 }  // namespace
 
