@@ -1,5 +1,5 @@
 // Many peers, regions and connections, and what they cost. YONDER_TEST_SCALE=full gives the counts
-// that docs/failures.md reports.
+// that docs/performance.md reports.
 #include <sys/resource.h>
 
 #include <array>
@@ -33,7 +33,8 @@ Usage usage_of(const Partner& partner) {
 
 /// A new process, so that its figures owe nothing to earlier cases.
 std::unique_ptr<Child> roomy_child() {
-  auto child = child_with({});
+  // malloc counts the freed blocks in its per-thread caches as still in use.
+  auto child = child_with({{"GLIBC_TUNABLES", "glibc.malloc.tcache_count=0"}});
   child->run([](ChildState&) {
     rlimit files{};
     getrlimit(RLIMIT_NOFILE, &files);
@@ -139,46 +140,59 @@ void cycle(const Partner& reader, const Partner& owner, Pattern contents, std::u
   }
 }
 
-/// Over 10,000 cycles, the smallest block that malloc gives out would show if each leaked one.
-bool memory_is_flat(const Usage& first, const Usage& last) {
-  return last.heap_bytes - first.heap_bytes < static_cast<std::int64_t>(256 * kKiB) &&
+bool memory_is_flat(const Usage& first, const Usage& last, std::uint64_t cycles) {
+  // This is half of the smallest block that malloc gives out, so one lost in each cycle shows.
+  std::uint64_t allowance = 16;
+  // libfabric keeps the name of each shm endpoint until the process ends.
+  if (variable("FI_PROVIDER") == "shm") allowance += 288;
+  return last.heap_bytes - first.heap_bytes < static_cast<std::int64_t>(allowance * cycles) &&
          last.resident_bytes - first.resident_bytes < static_cast<std::int64_t>(8 * kMiB);
 }
 
+/// Waits until the last connection has been taken down, which is when the figures stop changing.
+Usage settled_usage_of(const Partner& partner) {
+  Usage last = usage_of(partner);
+  REQUIRE(eventually([&] {
+    std::this_thread::sleep_for(milliseconds(scaled(50, 500)));
+    const Usage before = std::exchange(last, usage_of(partner));
+    return last.heap_bytes == before.heap_bytes && last.descriptors == before.descriptors;
+  }));
+  return last;
+}
+
 TEST_CASE("Connecting, reading and closing again and again leaks nothing", "[scale]") {
-  const std::uint64_t cycles = count(10'000, 100, 5);
+  const std::uint64_t cycles = count(10'000, 50, 50);
   const Partner owner(roomy_child());
   const Partner reader(roomy_child(), connecting());
   const BlockSpec owned{Memory::host(), 64 * kKiB};
   owner.expose("data", owned);
-  // The owner remembers its last 64 peers for accept(), and providers fill their pools.
-  cycle(reader, owner, owned.contents, scaled(80, 3));
-  std::this_thread::sleep_for(milliseconds(scaled(100, 1000)));
-  const std::array before{usage_of(owner), usage_of(reader)};
+  // The owner remembers its last 64 peers for accept().
+  cycle(reader, owner, owned.contents, 70);
 
-  Clock::time_point start = Clock::now();
-  cycle(reader, owner, owned.contents, cycles);
-  std::cout << cycles << " cycles took " << lap(start) << '\n';
-
-  for (const std::size_t side : {0, 1}) {
-    const Usage& first = before.at(side);
-    Usage last;
-    // The last connection is still being taken down.
-    const bool flat = eventually([&] {
-      last = usage_of(side == 0 ? owner : reader);
-      return last.threads <= first.threads && last.descriptors <= first.descriptors &&
-             (!counts_allocations() || memory_is_flat(first, last));
-    });
-    std::cout << (side == 0 ? "  owner: " : "  reader: ") << first << "\n    then " << last << '\n';
-    CAPTURE(side, first, last);
-    CHECK(flat);
+  // A pool may grow in one round, but a leak shows in every round.
+  std::array flat{false, false};
+  for (int round = 0; round < 5 && !(flat[0] && flat[1]); ++round) {
+    const std::array before{settled_usage_of(owner), settled_usage_of(reader)};
+    Clock::time_point start = Clock::now();
+    cycle(reader, owner, owned.contents, cycles);
+    std::cout << cycles << " cycles took " << lap(start) << '\n';
+    for (const std::size_t side : {0, 1}) {
+      const Usage& first = before.at(side);
+      const Usage last = settled_usage_of(side == 0 ? owner : reader);
+      std::cout << (side == 0 ? "  owner: " : "  reader: ") << first << "\n    then " << last
+                << '\n';
+      flat.at(side) |= last.threads <= first.threads && last.descriptors <= first.descriptors &&
+                       (!counts_allocations() || memory_is_flat(first, last, cycles));
+    }
   }
+  CHECK(flat[0]);
+  CHECK(flat[1]);
   if (!counts_allocations()) skip("memory is not judged: a sanitizer holds on to what is freed");
 }
 
-TEST_CASE("Idle peers stay connected, and the processor time is printed", "[scale][idle]") {
+TEST_CASE("Idle peers stay connected past peer_timeout, and their threads sleep", "[scale][idle]") {
   ContextOptions options = listening();
-  options.peer_timeout = ContextOptions().peer_timeout;
+  options.peer_timeout = milliseconds(count(10'000, 2000, 10'000));
   options.lanes = 3;
   const Partner owner(options);
   const BlockSpec owned{Memory::host(), 4 * kMiB};
@@ -190,8 +204,8 @@ TEST_CASE("Idle peers stay connected, and the processor time is printed", "[scal
     reader.read("data", Memory::host(), owned.contents);
   }
 
-  // In full, long enough for several heartbeats.
-  const milliseconds rest(count(12'000, 300, 5000));
+  // Only heartbeats keep a connection open through a rest of this length.
+  const Duration rest = options.peer_timeout * 6 / 5;
   std::this_thread::sleep_for(rest / 6);
   const std::array before{usage_of(owner), usage_of(*readers.front())};
   std::this_thread::sleep_for(rest);
@@ -199,8 +213,12 @@ TEST_CASE("Idle peers stay connected, and the processor time is printed", "[scal
   const auto percent = [&](std::size_t side) {
     return 100.0 * (after.at(side).processor_time - before.at(side).processor_time) / rest;
   };
-  std::cout << "idle for " << rest.count() << " ms, in percent of one core: owner " << percent(0)
-            << ", reader " << percent(1) << '\n';
+  std::cout << "idle for " << rest / milliseconds(1) << " ms, in percent of one core: owner "
+            << percent(0) << ", reader " << percent(1) << '\n';
+  // A thread that spins gets far more than this even on a busy machine, and one that sleeps far
+  // less.
+  CHECK(percent(0) < 10);
+  CHECK(percent(1) < 10);
   for (const auto& reader : readers) {
     CHECK_NOTHROW(reader->read("data", Memory::host(), owned.contents));
   }

@@ -42,7 +42,7 @@ Usage Usage::now() {
 
 std::ostream& operator<<(std::ostream& stream, const Usage& usage) {
   return stream << usage.threads << " threads, " << usage.descriptors << " descriptors, "
-                << usage.heap_bytes / 1024 << " KiB of heap, " << usage.resident_bytes / 1024
+                << usage.heap_bytes << " bytes of heap, " << usage.resident_bytes / 1024
                 << " KiB resident";
 }
 
