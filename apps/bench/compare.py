@@ -15,7 +15,7 @@ from pathlib import Path
 
 import plot
 import ucx
-from targets import TARGETS, Json, format_verdicts, judge
+from targets import TARGETS, Json, format_verdicts, judge, regressions
 
 FORMAT_VERSION = 1
 HERE = Path(__file__).resolve().parent
@@ -130,6 +130,11 @@ def print_verdicts(results: Json) -> None:
     print(format_verdicts(judge(results)))
 
 
+def check_limits(results: Json) -> None:
+    if found := regressions(judge(results)):
+        raise ComparisonError(f"too slow: {'; '.join(found)}")
+
+
 def measure(options: argparse.Namespace) -> None:
     if not options.yonder.is_file():
         raise ComparisonError(f"{options.yonder} is missing; build it, or name it with --yonder")
@@ -166,6 +171,8 @@ def measure(options: argparse.Namespace) -> None:
     print_verdicts(results)
     if options.output:
         options.output.write_text(json.dumps(results, indent=1) + "\n")
+    if options.check:
+        check_limits(results)
 
 
 def load(file: Path) -> Json:
@@ -182,7 +189,10 @@ def load(file: Path) -> Json:
 
 def show(options: argparse.Namespace) -> None:
     for file in options.results:
-        print_verdicts(load(file))
+        results = load(file)
+        print_verdicts(results)
+        if options.check:
+            check_limits(results)
 
 
 def draw(options: argparse.Namespace) -> None:
@@ -210,6 +220,9 @@ def parse_arguments() -> argparse.Namespace:
     report = commands.add_parser("show", help="say which targets saved results meet")
     report.add_argument("results", type=Path, nargs="+", metavar="JSON")
     report.set_defaults(action=show)
+
+    for command in (run, report):
+        command.add_argument("--check", action="store_true", help="fail if a ratio is past its limit")
 
     picture = commands.add_parser("plot", help="draw saved results (needs matplotlib)")
     picture.add_argument("results", type=Path, nargs="+", metavar="JSON")

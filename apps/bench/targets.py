@@ -38,6 +38,17 @@ TARGETS = (
     Target("cuda", "local", "8192x4KiB", "ucx", "rate", 200),
 )
 
+# `compare.py run --check` fails past these. Each is half of the speed in docs/performance.md, which
+# leaves room for a shared machine's noise.
+LIMITS = {
+    ("host", "tcp", "64MiB", "plain"): 0.42,
+    ("host", "tcp", "8B", "plain"): 2.3,
+    ("host", "tcp", "100000x576B", "plain"): 7.5,
+    ("host", "tcp", "16384x16KiB", "contiguous"): 0.3,
+    ("host", "tcp", "tensors", "round_trip"): 200,
+    ("host", "local", "64MiB", "copy"): 0.73,
+}
+
 REFERENCE_TITLES = {
     "plain": "plain libfabric",
     "ucx": "tuned UCX",
@@ -85,6 +96,10 @@ def ratio(target: Target, measured: Json) -> float | None:
     return speed if target.measure == "rate" else 1 / speed
 
 
+def is_within(value: float, measure: str, bound: float) -> bool:
+    return value >= bound if measure == "rate" else value <= bound
+
+
 def judge(results: Json) -> list[Json]:
     verdicts = []
     for target in TARGETS:
@@ -95,13 +110,24 @@ def judge(results: Json) -> list[Json]:
         if value is None:
             verdict = "not measured"
         else:
-            met = value >= target.bound if target.measure == "rate" else value <= target.bound
-            verdict = "met" if met else "missed"
+            verdict = "met" if is_within(value, target.measure, target.bound) else "missed"
         case = find_case(measured["bench"], target.case) or {}
         verdicts.append(
             {**target._asdict(), "route": case.get("path", "-"), "ratio": value, "verdict": verdict}
         )
     return verdicts
+
+
+def regressions(verdicts: list[Json]) -> list[str]:
+    """Describes each ratio that has a limit, and is past it or was not measured."""
+    found = []
+    for entry in verdicts:
+        limit = LIMITS.get((entry["memory"], entry["path"], entry["case"], entry["reference"]))
+        value = entry["ratio"]
+        if limit is not None and (value is None or not is_within(value, entry["measure"], limit)):
+            measured = "not measured" if value is None else f"{value:.3f}x"
+            found.append(f"{entry['case']} on {entry['path']} is {measured} (limit {limit:g}x)")
+    return found
 
 
 def format_verdicts(verdicts: list[Json]) -> str:

@@ -65,6 +65,20 @@ class CompareTest(ProgramTest):
         ):
             self.assertRegex(table, row)
 
+    def test_a_ratio_past_its_limit_fails_the_check(self):
+        def check(status, *cases):
+            tcp = RESULTS["paths"]["tcp"]
+            # The first case of a name is the one that counts.
+            bench = {"cases": [*cases, *tcp["bench"]["cases"]]}
+            saved = self.save(RESULTS | {"paths": {"tcp": tcp | {"bench": bench}}})
+            return self.run_program(*COMPARE, "show", "--check", saved, status=status).stderr
+
+        pages = case("16384x16KiB", 2, pieces=16384, contiguous=3)
+        self.assertEqual(check(0, pages), "")
+        self.assertIn("16384x16KiB on tcp is not measured", check(1))
+        self.assertIn("64MiB on tcp is 0.250x", check(1, pages, case("64MiB", 1, plain=4)))
+        self.assertIn("8B on tcp is 4.000x", check(1, pages, case("8B", 1, size=8, plain=4)))
+
     def test_another_format_is_refused(self):
         newer = self.save(RESULTS | {"format_version": 2})
         self.assertIn("format version", self.run_program(*COMPARE, "show", newer, status=1).stderr)
