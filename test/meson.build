@@ -21,6 +21,7 @@ subdir('python')
 subdir('cli')
 subdir('doctor')
 subdir('wire')
+subdir('compat')
 
 test_include = include_directories('.')
 subdir('support')
@@ -58,3 +59,6 @@ yonder_tests = executable(
   override_options: ['optimization=0'],
 )
 subdir('suite')
+
+# What the sanitizers' builds run.
+alias_target('sanitized', yonder_tests, wire_tests, strict_provider, hip_standin_lib)

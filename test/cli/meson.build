@@ -4,35 +4,39 @@ if not python.found() or not is_variable('gpu_read_server')
 endif
 
 # Each file's providers. With 'default' none is named, so two processes take the local path.
-providers_by_file = {'apps': ['default', 'tcp', 'sockets', 'shm']}
+quick = {'apps': ['default', 'tcp', 'sockets', 'shm']}
+full = {}
 programs = [gpu_read_server, gpu_read_client]
 if is_variable('yonder_tool')
   programs += [yonder_tool, map_fill, strict_provider]
-  providers_by_file += {
-    'bench': ['default', 'tcp'],
+  quick += {
+    'bench': ['default'],
     'compare': ['default'],
     'doctor': ['default'],
-    'errors': ['default', 'tcp'],
+    'errors': ['tcp'],
     'examples': ['default', 'tcp'],
-    'files': ['default', 'tcp'],
+    'files': ['default'],
     'manual': ['default'],
-    'transfer': ['default', 'tcp'],
+    'transfer': ['tcp'],
     'usage': ['default'],
   }
+  full += {'bench': ['tcp'], 'errors': ['default'], 'files': ['tcp'], 'transfer': ['default']}
 endif
 
-foreach name, providers : providers_by_file
-  foreach provider : providers
+foreach name, providers : quick
+  foreach provider : providers + full.get(name, [])
+    is_quick = provider in providers
+    settings = {
+      'FI_PROVIDER': provider == 'default' ? '' : provider,
+      'YONDER_APPS': meson.project_build_root() / 'apps',
+    }
     test(
       'cli @0@ (@1@)'.format(name, provider),
       python,
       args: ['-B', files('test_@0@.py'.format(name)), '--verbose'],
-      env: {
-        'FI_PROVIDER': provider == 'default' ? '' : provider,
-        'YONDER_APPS': meson.project_build_root() / 'apps',
-      },
+      env: is_quick ? settings : settings + {'YONDER_TEST_LARGE': '1'},
       depends: programs,
-      suite: ['cli', provider],
+      suite: ['cli', provider] + (is_quick ? [] : ['full']),
       timeout: 600,
     )
   endforeach

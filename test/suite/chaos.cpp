@@ -309,7 +309,7 @@ class Round {
 
 TEST_CASE("Faults in mid-transfer cause no hang, wrong byte, late byte or second end", "[chaos]") {
   const std::string wanted = variable("YONDER_TEST_ROUNDS");
-  const std::uint64_t rounds = wanted.empty() ? scaled(2 * kFaults.size(), 4) : std::stoull(wanted);
+  const std::uint64_t rounds = wanted.empty() ? scaled(kFaults.size(), 4) : std::stoull(wanted);
   std::vector<std::string> kinds;
   for (const Memory memory : memories()) {
     const std::string name = to_string(memory);

@@ -1,4 +1,6 @@
 # The runs of the one suite. A filter such as '~[a]~[b]' leaves out the cases with those tags.
+# Only `./dev test full` makes the runs that are marked 'full'. Of a run that has a 'quick' filter,
+# `./dev test` makes only that part.
 
 # These choose their own providers, or need the local path, so one run of them is enough.
 once = '~[own-providers]~[local]'
@@ -7,14 +9,27 @@ brief = once + '~[huge]'
 # These depend little on memory or modes, so they run on the real providers only.
 briefer = brief + '~[scale]~[files]'
 briefest = briefer + '~[many-pieces]~[chaos]~[guest]'
+# These move bytes in every way, and leave out most faults.
+essentials = '[core],[regions],[streams],[batches]~[many-pieces],[transfers]~[huge],[paths]' + once
 
 runs = {
   'local': {'env': {}, 'filter': '~[own-providers]~[huge]'},
   'tcp': {'env': {'FI_PROVIDER': 'tcp'}, 'filter': brief},
-  'tcp;ofi_rxm': {'env': {'FI_PROVIDER': 'tcp;ofi_rxm'}, 'filter': brief},
+  'tcp;ofi_rxm': {'env': {'FI_PROVIDER': 'tcp;ofi_rxm'}, 'filter': brief, 'quick': essentials},
   'sockets': {'env': {'FI_PROVIDER': 'sockets'}, 'filter': brief},
   'shm': {'env': {'FI_PROVIDER': 'shm'}, 'filter': brief},
 }
+
+foreach name, rounds : {'local': 340, 'tcp': 340, 'sockets': 170, 'shm': 170, 'tcp;ofi_rxm': 68}
+  runs += {
+    name + ', long chaos': {
+      'label': name,
+      'env': runs[name]['env'] + {'YONDER_TEST_ROUNDS': rounds.to_string()},
+      'filter': '[chaos]',
+      'full': true,
+    },
+  }
+endforeach
 
 if get_variable('hip_standin_dir', '') != ''
   foreach name : ['local', 'tcp']
@@ -24,6 +39,7 @@ if get_variable('hip_standin_dir', '') != ''
         'env': runs[name]['env'] + {'YONDER_TEST_MEMORY': 'host,hip'},
         # The stand-in itself calls operator new for each copy.
         'filter': runs[name]['filter'] + '~[allocations]~[scale]~[guest]',
+        'quick': essentials + (name == 'local' ? ',[local]' : ''),
         'standin': true,
       },
     }
@@ -39,9 +55,8 @@ strict = {
 strict_with_hmem = strict + {'YONDER_TEST_EXPECT_DIRECT': '1'}
 
 foreach profile : ['verbs', 'efa', 'cxi']
-  runs += {
-    'strict:' + profile: {'env': strict_with_hmem + {'FI_STRICT_PROFILE': profile}, 'filter': briefer},
-  }
+  run = {'env': strict_with_hmem + {'FI_STRICT_PROFILE': profile}, 'filter': briefer}
+  runs += {'strict:' + profile: profile == 'verbs' ? run : run + {'quick': essentials}}
 endforeach
 
 runs += {
@@ -52,6 +67,7 @@ runs += {
       'FI_STRICT_REORDER': '1',
     },
     'filter': briefest,
+    'quick': essentials,
   },
   'strict:tiny-limits': {
     'env': strict + {
@@ -64,6 +80,7 @@ runs += {
       'FI_STRICT_RMA_IOV_LIMIT': '2',
     },
     'filter': briefest,
+    'quick': essentials,
   },
   # Without FI_MR_PROV_KEY, it is Yonder that must pick keys which fit.
   'strict:4-byte-keys': {
@@ -71,6 +88,22 @@ runs += {
     'filter': '[core],[regions]',
   },
 }
+
+# Among these sets, each two of the seven mode bits take all four combinations of values.
+pairwise_modes = [0, 20, 37, 42, 73, 82, 127]
+mode_bits = [1, 2, 4, 8, 16, 32, 64]
+foreach first : mode_bits
+  foreach second : mode_bits
+    seen = []
+    foreach modes : pairwise_modes
+      seen += modes / first % 2 * 2 + modes / second % 2
+    endforeach
+    assert(
+      first == second or (0 in seen and 1 in seen and 2 in seen and 3 in seen),
+      'pairwise_modes misses a combination of the bits @0@ and @1@'.format(first, second),
+    )
+  endforeach
+endforeach
 
 foreach modes : range(128)
   # The highest bit is FI_MR_HMEM.
@@ -80,20 +113,27 @@ foreach modes : range(128)
       'env': base + {'FI_STRICT_MR_MODE': modes.to_string()},
       'filter': '[core]',
       'suite': 'modes',
+      'full': modes not in pairwise_modes,
     },
   }
 endforeach
 
-runs += {
-  'own providers': {'env': {}, 'filter': '[own-providers]'},
-  'local, past 4 GiB': {'label': 'local', 'env': {}, 'filter': '[huge]', 'alone': true},
-  'tcp, past 4 GiB': {
-    'label': 'tcp',
-    'env': {'FI_PROVIDER': 'tcp'},
-    'filter': '[huge]',
-    'alone': true,
-  },
-}
+runs += {'own providers': {'env': {}, 'filter': '[own-providers]'}}
+
+foreach name : ['local', 'tcp']
+  runs += {
+    name + ', past 4 GiB': runs[name] + {'label': name, 'filter': '[huge]', 'alone': true, 'full': true},
+  }
+endforeach
+
+foreach name, run : runs
+  if run.has_key('quick')
+    runs += {
+      name: run + {'full': true},
+      name + ', essentials': run + {'label': name, 'filter': run['quick']},
+    }
+  endif
+endforeach
 
 foreach name, run : runs
   settings = environment(run['env'] + {'YONDER_TEST_LABEL': run.get('label', name)})
@@ -109,7 +149,9 @@ foreach name, run : runs
     args: run['filter'],
     env: settings,
     depends: depends,
-    suite: run.get('suite', 'suite'),
+    suite: [run.get('suite', 'suite')] + (run.get('full', false) ? ['full'] : []),
+    # These are the longest tests, so starting them first keeps all cores busy to the end.
+    priority: run.has_key('suite') ? 0 : 1,
     is_parallel: not run.get('alone', false),
     timeout: 600,
   )

@@ -24,7 +24,9 @@ check_abi() {
   describe_abi "$current"
   record program abi "the C interface" 120 \
     abidiff --no-added-syms "$abi_baseline.abi" "$current.abi"
+  # grep's status is 1 if no released constant is missing, and 2 if it cannot read a file.
   # shellcheck disable=SC2016
   record program abi "the C constants" 10 \
-    bash -c '! grep -vxFf "$2" "$1"' - "$abi_baseline.constants" "$current.constants"
+    bash -c '[[ -s $1 ]] || exit 2; grep -vxFf "$2" "$1"; (($? == 1))' - \
+    "$abi_baseline.constants" "$current.constants"
 }

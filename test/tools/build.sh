@@ -39,7 +39,7 @@ install_test_packages() {
   done
 }
 
-# The Python tests skip what needs these, and PyTorch is large, so only `./dev test python` gets them.
+# The Python tests skip what needs these, and PyTorch is large, so `./dev test` does not get them.
 install_array_libraries() {
   local name
   for name in python3-numpy python3-torch python3-mpi4py openmpi-bin; do
@@ -64,10 +64,13 @@ configure() {
   echo "$optional" >"$stamp"
 }
 
-job_count() { echo "${YONDER_JOBS:-$(nproc)}"; }
-
 # compile [TARGET...]
-compile() { ninja -C "$build_dir" -j "$(job_count)" "$@"; }
+compile() {
+  # Away from a terminal, ninja would print a line for each file.
+  local quiet=()
+  [[ -t 1 ]] || quiet=(--quiet)
+  ninja -C "$build_dir" -j "$(job_count)" "${quiet[@]}" "$@"
+}
 
 build_apps() {
   install_build_packages
@@ -82,17 +85,18 @@ build_everything() {
   compile
 }
 
-# build_variant NAME MESON_OPTION... -- TARGET...: an instrumented build in $build_dir/NAME.
-# GPU runtimes are left out, because they do not run under the sanitizers.
-build_variant() {
-  local build_dir=$build_dir/$1
-  local options=(-Dcuda=disabled -Dhip=disabled -Dtools=disabled -Dpython=disabled -Doptimization=1 -Dcpp_args=-g1)
+# build_in DIRECTORY MESON_OPTION... -- [TARGET...]: a further build, beside the main one.
+build_in() {
+  local build_dir=$1 options=()
   shift
   while [[ $1 != -- ]]; do
     options+=("$1")
     shift
   done
-  install_build_packages
-  [[ -f $build_dir/build.ninja ]] || meson setup "${options[@]}" "$build_dir" "$source_dir"
+  install_test_packages
+  if [[ ! -f $build_dir/build.ninja ]]; then
+    say "Configuring $build_dir"
+    quietly meson setup "${options[@]}" "$build_dir" "$source_dir"
+  fi
   compile "${@:2}"
 }

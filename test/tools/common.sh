@@ -9,6 +9,12 @@ tools_dir=$source_dir/test/tools cache_dir=$build_dir/cache
 # Absolute, so that it means the same in a script that runs elsewhere.
 export YONDER_BUILD_DIR=$build_dir
 
+# `./dev test full` sets this to "full", which adds the slow checks to each part.
+tier=quick
+is_quick() { [[ $tier == quick ]]; }
+
+job_count() { echo "${YONDER_JOBS:-$(nproc)}"; }
+
 say() { printf '==> %s\n' "$*" >&2; }
 
 die() {
@@ -17,3 +23,11 @@ die() {
 }
 
 have() { command -v "$1" >/dev/null; }
+
+# quietly COMMAND...: shows its output only if it fails.
+quietly() {
+  local output status=0
+  output=$("$@" 2>&1) || status=$?
+  ((status == 0)) || echo "$output" >&2
+  return "$status"
+}

@@ -40,7 +40,10 @@ run_on_libfabric2() {
   FI_PROVIDER=tcp YONDER_TEST_OTHER_LIBFABRIC=$runtime \
     record suite "libfabric $(loaded_libfabric_version) with $version" "the cross-version cases" \
     300 "$build_dir/test/yonder_tests" '[versions]'
-  LD_LIBRARY_PATH=$library_path \
-    "$tools_dir/provider-suite" " (libfabric $version)" tcp sockets shm -- "$@"
-  LD_LIBRARY_PATH=$library_path run_on_verbs " (libfabric $version)" verbs -- "$@"
+  local -x LD_LIBRARY_PATH=$library_path
+  choose_cases "$@"
+  "$tools_dir/provider-suite" " (libfabric $version)" tcp sockets shm -- "${cases[@]}"
+  # The VM is slow, and `./dev test verbs` runs more there on the system's libfabric.
+  if (($# == 0)) && is_quick; then cases=('[core]'); fi
+  run_on_verbs " (libfabric $version)" verbs -- "${cases[@]}"
 }

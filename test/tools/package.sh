@@ -17,31 +17,53 @@ copy_sources() {
   git -C "$package_dir/source" -c user.name=yonder -c user.email= commit --quiet --message Sources
 }
 
+make_debian_package() {
+  install_packages debhelper dpkg-dev build-essential
+  say "Building the Debian package"
+  (cd "$package_dir/source" &&
+    quietly dpkg-buildpackage --build=binary --no-sign --jobs="$(job_count)")
+}
+
+make_wheel() {
+  install_packages python3-mesonpy python3-pip python3-venv
+  say "Building the wheel"
+  # With the distribution's build tools, in place of downloaded ones.
+  quietly /usr/bin/python3 -m pip wheel --no-build-isolation --no-index --no-cache-dir \
+    --wheel-dir "$package_dir" "$package_dir/source"
+}
+
 make_packages() {
   install_test_packages
-  install_packages debhelper dpkg-dev build-essential python3-mesonpy python3-pip python3-venv
   copy_sources
-  # With the distribution's build tools, in place of downloaded ones.
-  /usr/bin/python3 -m pip wheel --no-build-isolation --no-index --no-cache-dir \
-    --wheel-dir "$package_dir" "$package_dir/source"
-  (cd "$package_dir/source" && dpkg-buildpackage --build=binary --no-sign --jobs="$(job_count)")
+  make_wheel
+  make_debian_package
   say "Built $(echo "$package_dir"/*.deb "$package_dir"/*.whl)"
 }
 
-test_packages() {
-  local consumers=$source_dir/test/package/consumers how
-  install_packages cmake
-  make_packages
+# use_package NAME CONSUMER_ARGUMENT...
+use_package() { record program package "$1" 900 "$source_dir/test/package/consumers" "${@:2}"; }
+
+test_debian_package() {
   if is_installed yonder; then
     record_outcome skipped package "the Debian package" "another one is installed already"
-  else
-    apt_get install --yes "$package_dir"/yonder_*.deb
-    for how in tool pkg-config cmake; do
-      record program package "the Debian package: $how" 300 "$consumers" "$how"
-    done
-    apt_get purge --yes yonder
+    return
   fi
-  record program package "a Meson subproject" 900 "$consumers" subproject "$package_dir/source"
-  record program package "the wheel" 300 "$consumers" pip "$package_dir"/*.whl
-  record program package "pip from git" 900 "$consumers" pip "git+file://$package_dir/source"
+  local how
+  install_packages cmake
+  make_debian_package
+  apt_get install --yes "$package_dir"/yonder_*.deb
+  for how in tool pkg-config cmake; do
+    use_package "the Debian package: $how" "$how"
+  done
+  apt_get purge --yes yonder
+}
+
+test_packages() {
+  copy_sources
+  test_debian_package
+  ! is_quick || return 0
+  make_wheel
+  use_package "the wheel" pip "$package_dir"/*.whl
+  use_package "pip from git" pip "git+file://$package_dir/source"
+  use_package "a Meson subproject" subproject "$package_dir/source"
 }

@@ -17,6 +17,8 @@ MESON_OUTCOMES = {"OK": "passed", "EXPECTEDFAIL": "passed", "SKIP": "skipped"}
 NO_MEMORY = "-"
 MEMORY_ORDER = ("host", "sim", "cuda", "hip", NO_MEMORY)
 MODES_PREFIX = "strict:modes="
+# How unittest and the memory tests, which write no results file, say that they skipped a case.
+PRINTED_SKIP = re.compile(r"\.\.\. skipped ['\"](.*)['\"]$|^skipped: (.*)", re.MULTILINE)
 
 
 class Case(NamedTuple):
@@ -77,6 +79,9 @@ def meson_cases(directory: Path) -> Iterator[Case]:
         report = directory / marker[1] if marker else None
         process = Case(label, NO_MEMORY, outcome, test["name"], reason)
         yield from process_cases(process, report, must_pass_a_case=False)
+        if outcome != "skipped":
+            for skip in PRINTED_SKIP.finditer(f"{stdout}\n{test.get('stderr', '')}"):
+                yield process._replace(outcome="skipped", reason=skip[1] or skip[2])
 
 
 def describe(counts: Counter[str]) -> str:

@@ -24,6 +24,17 @@ rdma_address() {
   return 1
 }
 
+# choose_cases [CATCH2_ARGUMENT...]: sets `cases` to those, or else to the tier's filter.
+choose_cases() {
+  cases=("$@")
+  if (($# == 0)) && is_quick; then
+    cases=('~[own-providers]~[local]~[huge]~[scale]~[many-pieces]')
+  else
+    # Two runs of the cases past 4 GiB do not fit in memory at once.
+    export YONDER_JOBS=1
+  fi
+}
+
 # run_on_verbs LABEL_SUFFIX PROVIDER... [-- CATCH2_ARGUMENT...]
 run_on_verbs() {
   local label=verbs$1 address status=0
@@ -42,4 +53,10 @@ run_on_verbs() {
     124) record_outcome failed "$label" "the Soft-RoCE VM" "it ran out of time" ;;
     *) record_outcome failed "$label" "the Soft-RoCE VM" "exit status $status" ;;
   esac
+}
+
+# test_verbs [CATCH2_ARGUMENT...]
+test_verbs() {
+  choose_cases "$@"
+  run_on_verbs "" verbs 'verbs;ofi_rxm' -- "${cases[@]}"
 }
