@@ -47,14 +47,14 @@ std::string comparison(const Case& which, const Result& result) {
   std::vector<std::string> parts;
   for (const Timing& reference : result.references) {
     switch (which.kind) {
-      case Case::CaseKind::transfer:
+      case CaseKind::transfer:
         parts.push_back(reference.name + " " + format_number(result.timing.speed_over(reference)) +
                         "x");
         break;
-      case Case::CaseKind::tensors:
+      case CaseKind::tensors:
         parts.push_back(reference.name + " takes " + format_number(reference.p50_us) + " us");
         break;
-      case Case::CaseKind::under_load:
+      case CaseKind::under_load:
         parts.push_back(reference.name + " p99 is " + format_number(reference.p99_us) + " us");
         break;
     }

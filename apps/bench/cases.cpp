@@ -25,19 +25,19 @@ constexpr std::array groups{
 
 Case transfer_case(std::uint64_t working_set, std::uint64_t piece, std::uint64_t count) {
   return {(count == 1 ? "" : base::concat(count, "x")) + cli::format_exact_size(piece),
-          Case::CaseKind::transfer, Shape::over(working_set, piece, count)};
+          CaseKind::transfer, Shape::over(working_set, piece, count)};
 }
 
 Case parse_case(const std::string& name, std::uint64_t working_set) {
   if (name == "regions") {
-    return {name, Case::CaseKind::transfer, Shape::over(working_set, 2 * kib, 101000, 101)};
+    return {name, CaseKind::transfer, Shape::over(working_set, 2 * kib, 101000, 101)};
   }
   if (name == "tensors") {
-    return {name, Case::CaseKind::tensors, Shape::over(0, 16 * kib, 1265, 1265)};
+    return {name, CaseKind::tensors, Shape::over(0, 16 * kib, 1265, 1265)};
   }
   if (name == "under-load") {
     const std::uint64_t load = 4 * std::max(Shape::over(working_set, 1).pool_bytes(), mib);
-    return {name, Case::CaseKind::under_load, Shape::over(load, 8)};
+    return {name, CaseKind::under_load, Shape::over(load, 8)};
   }
   if (name[0] < '0' || name[0] > '9') {
     base::fail(ErrorCode::invalid_argument, "there is no case ", base::quote(name),

@@ -8,13 +8,13 @@
 
 namespace yonder::bench {
 
-struct Case {
-  enum class CaseKind : std::uint8_t {
-    transfer,    ///< Moves the shape.
-    tensors,     ///< Exposes and opens the shape's regions.
-    under_load,  ///< Reads one piece while the shape's whole pool is being moved.
-  };
+enum class CaseKind : std::uint8_t {
+  transfer,    ///< Moves the shape.
+  tensors,     ///< Exposes and opens the shape's regions.
+  under_load,  ///< Reads one piece while the shape's whole pool is being moved.
+};
 
+struct Case {
   std::string name;
   CaseKind kind = CaseKind::transfer;
   Shape shape;

@@ -222,7 +222,9 @@ def parse_arguments() -> argparse.Namespace:
     report.set_defaults(action=show)
 
     for command in (run, report):
-        command.add_argument("--check", action="store_true", help="fail if a ratio is past its limit")
+        command.add_argument(
+            "--check", action="store_true", help="fail if a ratio is past its limit"
+        )
 
     picture = commands.add_parser("plot", help="draw saved results (needs matplotlib)")
     picture.add_argument("results", type=Path, nargs="+", metavar="JSON")

@@ -59,12 +59,12 @@ __global__ void gather(Word* __restrict__ to, const Word* __restrict__ from,
   }
 }
 
-void deal(Pages& deck, std::uint64_t count, std::uint64_t* on_device) {
+void draw(Pages& pages, std::uint64_t count, std::uint64_t* on_device) {
   static std::mt19937_64 random;
   for (std::uint64_t i = 0; i < count; ++i) {
-    std::swap(deck[i], deck[i + random() % (deck.size() - i)]);
+    std::swap(pages[i], pages[i + random() % (pages.size() - i)]);
   }
-  check(cudaMemcpy(on_device, deck.data(), count * sizeof(deck[0]), cudaMemcpyHostToDevice));
+  check(cudaMemcpy(on_device, pages.data(), count * sizeof(pages[0]), cudaMemcpyHostToDevice));
 }
 
 void check_pieces(const Word* to, std::uint64_t pool_words, std::uint64_t words_per_piece,
@@ -100,8 +100,8 @@ double median_us(double seconds, std::uint64_t pool, std::uint64_t piece, std::u
   std::vector<double> samples;
   const auto end = Clock::now() + std::chrono::duration<double>(seconds);
   while (samples.size() < fewest_samples || Clock::now() < end) {
-    deal(from_pages, count, from_indices.get());
-    deal(to_pages, count, to_indices.get());
+    draw(from_pages, count, from_indices.get());
+    draw(to_pages, count, to_indices.get());
     check(cudaDeviceSynchronize());
     const Clock::time_point start = Clock::now();
     if (count == 1) {

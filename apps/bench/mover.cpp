@@ -58,7 +58,7 @@ Transfer Mover::start(const PageSelection& selection, Batch& batch) const {
 }
 
 Duration Mover::sample() {
-  const PageSelection& selection = sampler_.deal();
+  const PageSelection& selection = sampler_.draw();
   return time_of([&] { start(selection, batch_).wait(); });
 }
 

@@ -146,7 +146,7 @@ class Visit {
     const Pool& pool = take_pool(arguments);
     const Shape shape = take_shape(arguments, pool);
     const std::vector<Placement> placements =
-        PageSampler(shape, arguments.get<std::uint64_t>()).deal().placements(Direction::write);
+        PageSampler(shape, arguments.get<std::uint64_t>()).draw().placements(Direction::write);
     if (request == OwnerCommand::scrub) {
       pool.scrub(placements, shape.piece);
     } else {

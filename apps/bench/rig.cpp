@@ -99,7 +99,7 @@ void Rig::check(Direction operation, const PoolPair& pools, const Shape& shape,
                 const std::function<void(const PageSelection&)>& move) {
   const std::uint64_t seed = base::random_id();
   PageSampler sampler(shape, seed);
-  const PageSelection& selection = sampler.deal();
+  const PageSelection& selection = sampler.draw();
   if (operation == Direction::write) {
     call(OwnerCommand::scrub, pools.index, shape, seed);
     move(selection);

@@ -52,11 +52,11 @@ PageSampler::PageSampler(const Shape& shape, std::uint64_t seed)
     : selection_{shape, std::vector<std::uint64_t>(shape.count),
                  std::vector<std::uint64_t>(shape.count)},
       counter_(seed),
-      deck_(shape.count == 1 ? 0 : shape.pages) {
-  std::iota(deck_.begin(), deck_.end(), 0);
+      all_pages_(shape.count == 1 ? 0 : shape.pages) {
+  std::iota(all_pages_.begin(), all_pages_.end(), 0);
 }
 
-const PageSelection& PageSampler::deal() {
+const PageSelection& PageSampler::draw() {
   if (selection_.shape.count == 1) {
     selection_.remote_pages[0] = selection_.local_pages[0] = counter_++ % selection_.shape.pages;
   } else {
@@ -67,11 +67,11 @@ const PageSelection& PageSampler::deal() {
 }
 
 void PageSampler::shuffle_into(std::vector<std::uint64_t>& pages) {
-  const std::uint64_t hand = selection_.shape.pieces_per_region();
-  for (std::uint64_t first = 0; first < pages.size(); first += hand) {
-    for (std::uint64_t i = 0; i < hand; ++i) {
-      std::swap(deck_[i], deck_[i + scramble(counter_++) % (deck_.size() - i)]);
-      pages[first + i] = deck_[i];
+  const std::uint64_t count = selection_.shape.pieces_per_region();
+  for (std::uint64_t first = 0; first < pages.size(); first += count) {
+    for (std::uint64_t i = 0; i < count; ++i) {
+      std::swap(all_pages_[i], all_pages_[i + scramble(counter_++) % (all_pages_.size() - i)]);
+      pages[first + i] = all_pages_[i];
     }
   }
 }

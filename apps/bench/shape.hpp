@@ -60,14 +60,14 @@ class PageSampler {
   PageSampler(const Shape& shape, std::uint64_t seed);
 
   /// Valid until the next call.
-  const PageSelection& deal();
+  const PageSelection& draw();
 
  private:
   void shuffle_into(std::vector<std::uint64_t>& pages);
 
   PageSelection selection_;
   std::uint64_t counter_;
-  std::vector<std::uint64_t> deck_;
+  std::vector<std::uint64_t> all_pages_;
 };
 
 /// SplitMix64's output function: distinct inputs give distinct, well-mixed results.

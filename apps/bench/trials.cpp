@@ -13,8 +13,7 @@ namespace {
 /// The plain loop's rate is steady long before this, and a whole shape would take it seconds.
 constexpr std::uint64_t most_plain_pieces = 8192;
 
-std::uint64_t largest_pool(const std::vector<Case>& cases,
-                           std::optional<Case::CaseKind> kind = {}) {
+std::uint64_t largest_pool(const std::vector<Case>& cases, std::optional<CaseKind> kind = {}) {
   std::uint64_t size = 0;
   for (const Case& which : cases) {
     if (which.kind == kind.value_or(which.kind)) {
@@ -60,7 +59,7 @@ class Load {
 
 Trials::Trials(Rig& rig, const Options& options, const std::vector<Case>& cases)
     : rig_(rig), options_(options), pools_(rig.add_pools(largest_pool(cases), options.memory)) {
-  const std::uint64_t size = largest_pool(cases, Case::CaseKind::transfer);
+  const std::uint64_t size = largest_pool(cases, CaseKind::transfer);
   if (size == 0) {
     return;
   }
@@ -81,13 +80,13 @@ Result Trials::run(const Case& which) {
   result.name = which.name;
   result.shape = which.shape;
   switch (which.kind) {
-    case Case::CaseKind::transfer:
+    case CaseKind::transfer:
       time_transfer(result);
       break;
-    case Case::CaseKind::tensors:
+    case CaseKind::tensors:
       time_tensors(result);
       break;
-    case Case::CaseKind::under_load:
+    case CaseKind::under_load:
       time_under_load(result);
       break;
   }
@@ -104,7 +103,7 @@ void Trials::record(const std::vector<Contender>& contenders, Result& result) co
 
 Contender Trials::plain_loop(PageSampler& sampler, const Shape& shape) {
   const auto sample = [this, &sampler] {
-    const PageSelection& selection = sampler.deal();
+    const PageSelection& selection = sampler.draw();
     return time_of([&] { rig_.move_plainly(options_.operation, selection); });
   };
   return {"plain", shape.bytes(), sample, [this](bool active) { rig_.set_owner_polling(active); }};
@@ -115,7 +114,7 @@ Contender Trials::copy_limit(PageSampler& sampler, const Shape& shape) const {
   const std::byte* from = pools_.local.buffer().data();
   const bool on_host = options_.memory == Memory::host();
   const auto sample = [to, from, on_host, &sampler] {
-    const PageSelection& selection = sampler.deal();
+    const PageSelection& selection = sampler.draw();
     const std::uint64_t piece = selection.shape.piece;
     return time_of([&] {
       for (std::size_t i = 0; i < selection.shape.count; ++i) {
@@ -140,15 +139,15 @@ void Trials::time_transfer(Result& result) {
 
   const Shape plain_shape =
       Shape::over(shape.pool_bytes(), shape.piece, std::min(shape.count, most_plain_pieces));
-  PageSampler plain_dealer(plain_shape, base::random_id());
+  PageSampler plain_sampler(plain_shape, base::random_id());
   if (rig_.has_plain_connection()) {
-    contenders.push_back(plain_loop(plain_dealer, plain_shape));
+    contenders.push_back(plain_loop(plain_sampler, plain_shape));
   }
 
   // On a GPU, one copy call for each piece is no useful reference, because one kernel does better.
   const Shape copy_shape = on_host ? shape : as_block(shape);
-  PageSampler copy_dealer(copy_shape, base::random_id());
-  contenders.push_back(copy_limit(copy_dealer, copy_shape));
+  PageSampler copy_sampler(copy_shape, base::random_id());
+  contenders.push_back(copy_limit(copy_sampler, copy_shape));
 
   std::optional<Mover> block;
   if (shape.count > 1) {
