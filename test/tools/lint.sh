@@ -5,6 +5,8 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 # Pinned, because each release formats and judges a little differently.
 readonly ruff_specification='ruff=0.16'
+# From release 21 on, clang-tidy skips system headers, which makes it several times as fast.
+readonly tidy_specification='clang-tools=22.1'
 
 project_files() {
   git -C "$source_dir" ls-files --cached --others --exclude-standard -z ||
@@ -48,17 +50,18 @@ is_python_test() {
   esac
 }
 
-# Prints ruff's path, or nothing if there is no way to get it.
-find_ruff() {
+# find_linter PROGRAM SPECIFICATION: prints its path, or nothing if there is no way to get it.
+find_linter() {
   local prefix
   if have micromamba; then
-    prefix=$(conda_environment ruff "$ruff_specification") ||
-      die "could not get $ruff_specification from conda-forge"
-    echo "$prefix/bin/ruff"
+    prefix=$(conda_environment "$1" "$2") || die "could not get $2 from conda-forge"
+    echo "$prefix/bin/$1"
   else
-    command -v ruff || true
+    command -v "$1" || true
   fi
 }
+
+find_ruff() { find_linter ruff "$ruff_specification"; }
 
 format_files() {
   select_files "$@"
@@ -78,9 +81,15 @@ format_files() {
 check() { record program lint "$1" 2400 "${@:2}"; }
 
 lint_cpp() {
-  install_packages clang-format clang-tidy
+  local tidy
+  install_packages clang-format
   check clang-format clang-format --dry-run --Werror "${cpp_files[@]}"
-  check clang-tidy python3 "$tools_dir/tidy.py" --jobs "$(job_count)" "$build_dir" "${cpp_files[@]}"
+  have micromamba || install_packages clang-tidy
+  tidy=$(find_linter clang-tidy "$tidy_specification")
+  # The main build is a unity build, so it has no compile command for a single file.
+  build_in "$build_dir/lint" -- build.ninja >/dev/null
+  check clang-tidy python3 "$tools_dir/tidy.py" --clang-tidy "$tidy" --jobs "$(job_count)" \
+    "$build_dir/lint" "${cpp_files[@]}"
 }
 
 lint_shell() {
@@ -106,11 +115,6 @@ lint_python() {
 lint_files() {
   install_packages python3
   select_files "$@"
-  if ((${#cpp_files[@]})); then
-    install_test_packages
-    configure
-    compile build.ninja >/dev/null # brings the compile commands up to date
-  fi
   begin_results lint
   ((${#shell_files[@]} == 0)) || lint_shell
   ((${#python_files[@]} == 0)) || lint_python

@@ -11,7 +11,6 @@ import re
 import shlex
 import subprocess
 import sys
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -22,7 +21,7 @@ from typing import NamedTuple
 SOURCE_DIR = Path(__file__).resolve().parents[2]
 HEADER_SUFFIXES = (".h", ".hpp")
 # The compile commands are GCC's, and may name warnings that clang lacks.
-CLANG_TIDY = ("clang-tidy", "--quiet", "--extra-arg=-Wno-unknown-warning-option")
+TIDY_OPTIONS = ("--quiet", "--extra-arg=-Wno-unknown-warning-option")
 
 
 class Unit(NamedTuple):
@@ -76,13 +75,13 @@ def file_digest(path: Path) -> bytes:
 
 
 @cache
-def tidy_version() -> str:
-    return subprocess.check_output([CLANG_TIDY[0], "--version"], text=True)
+def version_of(program: str) -> str:
+    return subprocess.check_output([program, "--version"], text=True)
 
 
-def fingerprint(unit: Unit) -> str:
+def fingerprint(unit: Unit, program: str) -> str:
     configurations = [folder / ".clang-tidy" for folder in unit.source.parents]
-    digest = hashlib.sha256(repr((tidy_version(), unit)).encode())
+    digest = hashlib.sha256(repr((version_of(program), unit)).encode())
     for path in [Path(__file__), *filter(Path.exists, configurations), *sorted(inputs(unit))]:
         digest.update(file_digest(path))
     return digest.hexdigest()
@@ -105,30 +104,29 @@ def select_units(files: Sequence[Path], units: dict[Path, Unit]) -> list[Unit]:
     return selected
 
 
-def check(unit: Unit, passed_dir: Path) -> bool:
-    stamp = passed_dir / fingerprint(unit)
+def check(unit: Unit, program: str, passed_dir: Path) -> bool:
+    stamp = passed_dir / fingerprint(unit, program)
     if inputs(unit) and stamp.exists():
         return True
     own_headers = f"--header-filter=^{re.escape(str(SOURCE_DIR))}/(include|lib|apps|test|python)/"
-    start = time.monotonic()
     tidy = subprocess.run(
-        [*CLANG_TIDY, own_headers, str(unit.source), "--", *unit.flags],
+        [program, *TIDY_OPTIONS, own_headers, str(unit.source), "--", *unit.flags],
         cwd=unit.directory,
         capture_output=True,
         text=True,
         check=False,
     )
-    report = f"clang-tidy: {os.path.relpath(unit.source)} ({time.monotonic() - start:.0f} s)\n"
     if tidy.returncode == 0:
         stamp.touch()
     else:
-        report += tidy.stdout + re.sub(r"(?m)^\d+ warnings? generated\.\n", "", tidy.stderr)
-    print(report, end="", flush=True)
+        errors = re.sub(r"(?m)^\d+ warnings? generated\.\n", "", tidy.stderr)
+        print(f"clang-tidy: {os.path.relpath(unit.source)}\n{tidy.stdout}{errors}", flush=True)
     return tidy.returncode == 0
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--clang-tidy", default="clang-tidy")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("build_dir", type=Path)
     parser.add_argument("files", type=Path, nargs="+")
@@ -138,8 +136,9 @@ def main() -> int:
     passed_dir.mkdir(parents=True, exist_ok=True)
     files = [file.resolve() for file in arguments.files]
     units = select_units(files, read_units(arguments.build_dir))
+    check_unit = partial(check, program=arguments.clang_tidy, passed_dir=passed_dir)
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        verdicts = list(pool.map(partial(check, passed_dir=passed_dir), units))
+        verdicts = list(pool.map(check_unit, units))
     print(f"clang-tidy: {sum(verdicts)} of {len(verdicts)} source files are clean")
     return 0 if all(verdicts) else 1
 
