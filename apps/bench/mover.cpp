@@ -21,6 +21,7 @@ std::uint64_t heap_in_use() {
 
 std::vector<std::string> slice_names(const Shape& shape) {
   std::vector<std::string> names;
+  names.reserve(shape.regions);
   for (std::uint64_t i = 0; i < shape.regions; ++i) {
     names.push_back(slice_name(i));
   }

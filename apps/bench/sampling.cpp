@@ -65,6 +65,7 @@ std::vector<Timing> race(const std::vector<Contender>& contenders, Duration budg
   }
 
   std::vector<Timing> timings;
+  timings.reserve(contenders.size());
   for (std::size_t i = 0; i < contenders.size(); ++i) {
     timings.push_back(summarize(contenders[i], samples[i]));
   }

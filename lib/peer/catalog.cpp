@@ -36,6 +36,7 @@ std::uint64_t ExposedRegion::apply(const Atomic& atomic) const {
 template <typename Act>
 void ExposedRegion::for_each_holder(std::unique_lock<std::mutex>& lock, Act act) {
   std::vector<std::pair<std::shared_ptr<Session>, Holder>> holders;
+  holders.reserve(holders_.size());
   for (const Holder& holder : holders_) {
     holders.emplace_back(holder.session->shared_from_this(), holder);
   }

@@ -99,6 +99,7 @@ bool Session::with_link(unsigned lane, const std::function<void(Link&)>& action)
   return true;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a session is always owned by a shared_ptr.
 void Session::post_to_link(unsigned lane, std::function<void(Link&)> action) noexcept {
   if ((linked_lanes_ >> lane & 1U) == 0 || node_->inherited()) {
     return;

@@ -70,6 +70,7 @@ void Step::pull_from_region() {
     if (std::exchange(current, segment.remote) != segment.remote) {
       origin = job().layout.remotes[current]->source(device()).origin;
     }
+    // NOLINTNEXTLINE(clang-analyzer-core.NullPointerArithm): the first segment sets origin.
     *copy++ = {segment.local, origin + segment.offset, segment.size};
   }
   if (list.copies.size() == 1) {

@@ -7,6 +7,7 @@
 
 #include "helpers.hpp"
 
+// NOLINTNEXTLINE(bugprone-exception-escape): an exception that ends the process fails the run.
 int main(int argc, char** argv) {
   constexpr int skipped = 77;
   const int status = Catch::Session().run(argc, argv);

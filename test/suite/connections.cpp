@@ -139,7 +139,7 @@ TEST_CASE("An owner that cannot prove the token is refused", "[connections][erro
 TEST_CASE("A server that is not Yonder is recognised", "[connections][errors]") {
   const LoopbackSocket server;
   server.listen();
-  const auto serving = std::async(std::launch::async, [&] {
+  [[maybe_unused]] const auto serving = std::async(std::launch::async, [&] {
     server.answer("HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
   });
   const Context context(connecting());

@@ -54,6 +54,7 @@ struct PartitionScene {
   /// Joins the streams, and says how long that took.
   std::vector<Outcome> ends(const char* cause) const {
     std::vector<Outcome> outcomes;
+    outcomes.reserve(kPartitionedStreams);
     for (std::size_t i = 0; i < kPartitionedStreams; ++i)
       outcomes.push_back(join(user.process(), i));
     std::cout << provider << ", " << cause << ": all transfers had ended "

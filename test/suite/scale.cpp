@@ -54,6 +54,7 @@ std::string read_as_crowd(const std::string& address, std::uint64_t size, Patter
     blocks.emplace_back(contexts.back(), BlockSpec{Memory::host(), kShare});
   }
   std::vector<Transfer> transfers;
+  transfers.reserve(size);
   for (std::uint64_t i = 0; i < size; ++i)
     transfers.push_back(remotes[i].read(i, blocks[i].span()));
   for (std::uint64_t i = 0; i < size; ++i) {
@@ -89,6 +90,7 @@ TEST_CASE("A great many regions are exposed, listed, opened and read", "[scale]"
   const BlockSpec owned{Memory::host(), regions * kSize};
   link.owner.expose("", owned);
   std::vector<std::string> names;
+  names.reserve(regions);
   // Of one length, so that their order is the list's.
   for (std::uint64_t i = 0; i < regions; ++i) names.push_back(std::to_string(1'000'000 + i));
 

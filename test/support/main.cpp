@@ -48,6 +48,7 @@ class Listener : public ListenerBase {
 
 CATCH_REGISTER_LISTENER(Listener)
 
+// NOLINTNEXTLINE(bugprone-exception-escape): an exception that ends the process fails the run.
 int main(int argc, char** argv) {
   if (yonder::test::is_child(argc, argv)) return yonder::test::serve_parent();
   return yonder::test::end_run(Catch::Session().run(argc, argv));

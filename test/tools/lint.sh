@@ -6,7 +6,8 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 # Pinned, because each release formats and judges a little differently.
 readonly ruff_specification='ruff=0.16'
 # From release 21 on, clang-tidy skips system headers, which makes it several times as fast.
-readonly tidy_specification='clang-tools=22.1'
+# The second package holds the compiler's own headers, such as stddef.h.
+readonly tidy_specifications=('clang-tools=22.1' 'clang-22=22.1')
 
 project_files() {
   git -C "$source_dir" ls-files --cached --others --exclude-standard -z ||
@@ -50,11 +51,11 @@ is_python_test() {
   esac
 }
 
-# find_linter PROGRAM SPECIFICATION: prints its path, or nothing if there is no way to get it.
+# find_linter PROGRAM SPECIFICATION...: prints its path, or nothing if there is no way to get it.
 find_linter() {
   local prefix
   if have micromamba; then
-    prefix=$(conda_environment "$1" "$2") || die "could not get $2 from conda-forge"
+    prefix=$(conda_environment "$@") || die "could not get ${*:2} from conda-forge"
     echo "$prefix/bin/$1"
   else
     command -v "$1" || true
@@ -85,7 +86,7 @@ lint_cpp() {
   install_packages clang-format
   check clang-format clang-format --dry-run --Werror "${cpp_files[@]}"
   have micromamba || install_packages clang-tidy
-  tidy=$(find_linter clang-tidy "$tidy_specification")
+  tidy=$(find_linter clang-tidy "${tidy_specifications[@]}")
   # The main build is a unity build, so it has no compile command for a single file.
   build_in "$build_dir/lint" -- build.ninja >/dev/null
   check clang-tidy python3 "$tools_dir/tidy.py" --clang-tidy "$tidy" --jobs "$(job_count)" \

@@ -96,16 +96,16 @@ unpack_packages() {
   done
 }
 
-# conda_environment NAME SPECIFICATION: prints the prefix of a cached conda-forge environment.
+# conda_environment NAME SPECIFICATION...: prints the prefix of a cached conda-forge environment.
 conda_environment() {
   local prefix=$cache_dir/conda/$1
   # An environment has its own path written into it, so a moved one is made again.
-  if [[ $(cat "$prefix/.complete" 2>/dev/null) != "$prefix $2" ]]; then
-    say "Getting $2 from conda-forge"
+  if [[ $(cat "$prefix/.complete" 2>/dev/null) != "$prefix ${*:2}" ]]; then
+    say "Getting ${*:2} from conda-forge"
     rm -rf "$prefix"
     micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
-      "$2" >&2 || return
-    echo "$prefix $2" >"$prefix/.complete"
+      "${@:2}" >&2 || return
+    echo "$prefix ${*:2}" >"$prefix/.complete"
   fi
   echo "$prefix"
 }

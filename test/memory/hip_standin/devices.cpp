@@ -1,5 +1,6 @@
 #include <cstdio>
 #include <cstdlib>
+#include <string>
 #include <utility>
 
 #include "standin.hpp"
@@ -12,7 +13,7 @@ thread_local hipStreamCaptureMode capture_mode = hipStreamCaptureModeGlobal;
 
 int device_count() {
   const char* setting = std::getenv("YONDER_STANDIN_DEVICES");
-  return setting == nullptr ? 1 : std::atoi(setting);
+  return setting == nullptr ? 1 : std::stoi(setting);
 }
 
 }  // namespace

@@ -52,7 +52,7 @@ inline std::ostream& operator<<(std::ostream& stream, Hex hex) {
 }
 
 template <class... Parts>
-std::string join(Parts... parts) {
+std::string join(const Parts&... parts) {
   std::ostringstream text;
   (text << ... << parts);
   return text.str();
