@@ -1,7 +1,8 @@
-#include "base/process.hpp"
 #include "memory/process.hpp"
 
 #include <random>
+
+#include "base/process.hpp"
 
 namespace yonder::memory {
 namespace {

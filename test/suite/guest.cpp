@@ -158,6 +158,10 @@ TEST_CASE("A child that is forked beside busy threads can use a context of its o
 #ifdef YONDER_TEST_SANITIZED
   return skip("a sanitizer's own locks are not safe across fork");
 #endif
+  if (variable("FI_PROVIDER").starts_with("verbs")) {
+    return skip(
+        "librdmacm gives a forked child its parent's device file, which the kernel refuses");
+  }
   const Partner owner;
   const Partner parent(connecting());
   const BlockSpec owned{Memory::host(), 4 * kKiB};
