@@ -13,7 +13,7 @@
 namespace yonder::memory::test {
 namespace {
 
-constexpr std::uint64_t size = 4 * MiB;
+constexpr std::uint64_t buffer_bytes = 4 * MiB;
 
 std::byte* to_pointer(CUdeviceptr address) { return reinterpret_cast<std::byte*>(address); }
 
@@ -32,23 +32,25 @@ void use_primary_context() {
 /// It is recognised, and works as the source and the destination of copies and of the kernel.
 void check_usable(CUdeviceptr address) {
   std::byte* data = to_pointer(address);
-  Device* holder = locate(data + 1, size - 1);
+  Device* holder = locate(data + 1, buffer_bytes - 1);
   REQUIRE(holder != nullptr);
   CHECK(holder->memory() == Memory::cuda());
-  CHECK(contains(failure_of([&] { locate(data + 1, size); }), "run off the end"));
+  CHECK(contains(failure_of([&] { locate(data + 1, buffer_bytes); }), "run off the end"));
 
-  base::Bytes model = random_bytes(size, address);
+  base::Bytes model = random_bytes(buffer_bytes, address);
   put(data, model);
   CHECK(holds(data, model));
-  const std::uint64_t across_the_middle = size / 2 - 500;
-  run_list(*holder, {{data + across_the_middle, data + 3, 1000}, {data + size - 9, data, 9}});
+  const std::uint64_t across_the_middle = buffer_bytes / 2 - 500;
+  run_list(*holder,
+           {{data + across_the_middle, data + 3, 1000}, {data + buffer_bytes - 9, data, 9}});
   std::memcpy(&model[across_the_middle], &model[3], 1000);
-  std::memcpy(&model[size - 9], model.data(), 9);
+  std::memcpy(&model[buffer_bytes - 9], model.data(), 9);
   CHECK(holds(data, model));
 }
 
 bool can_share(CUdeviceptr address) {
-  return failure_of([&] { device(Memory::cuda()).share(to_pointer(address), size); }) == "no error";
+  return failure_of([&] { device(Memory::cuda()).share(to_pointer(address), buffer_bytes); }) ==
+         "no error";
 }
 
 }  // namespace
@@ -69,22 +71,22 @@ TEST_CASE("CUDA: plain, managed, pooled and pinned memory are told apart") {
   use_primary_context();
   CUdeviceptr address = 0;
   SECTION("plain") {
-    DRIVER(cuMemAlloc, &address, size);
+    DRIVER(cuMemAlloc, &address, buffer_bytes);
     check_usable(address);
-    const Share first = device(Memory::cuda()).share(to_pointer(address), size);
+    const Share first = device(Memory::cuda()).share(to_pointer(address), buffer_bytes);
     DRIVER(cuMemFree, address);
-    DRIVER(cuMemAlloc, &address, size);
-    CHECK((device(Memory::cuda()).share(to_pointer(address), size).handle != first.handle));
+    DRIVER(cuMemAlloc, &address, buffer_bytes);
+    CHECK((device(Memory::cuda()).share(to_pointer(address), buffer_bytes).handle != first.handle));
     DRIVER(cuMemFree, address);
   }
   SECTION("managed") {
-    DRIVER(cuMemAllocManaged, &address, size, CU_MEM_ATTACH_GLOBAL);
+    DRIVER(cuMemAllocManaged, &address, buffer_bytes, CU_MEM_ATTACH_GLOBAL);
     check_usable(address);
     CHECK(!can_share(address));
     DRIVER(cuMemFree, address);
   }
   SECTION("pooled") {
-    DRIVER(cuMemAllocAsync, &address, size, nullptr);
+    DRIVER(cuMemAllocAsync, &address, buffer_bytes, nullptr);
     DRIVER(cuStreamSynchronize, nullptr);
     check_usable(address);
     CHECK(!can_share(address));
@@ -92,8 +94,8 @@ TEST_CASE("CUDA: plain, managed, pooled and pinned memory are told apart") {
   }
   SECTION("pinned") {
     void* pinned = nullptr;
-    DRIVER(cuMemAllocHost, &pinned, size);
-    CHECK(locate(pinned, size) == nullptr);
+    DRIVER(cuMemAllocHost, &pinned, buffer_bytes);
+    CHECK(locate(pinned, buffer_bytes) == nullptr);
     DRIVER(cuMemFreeHost, pinned);
   }
 }
@@ -107,20 +109,20 @@ TEST_CASE("CUDA: a virtual range works across its segments, up to the first hole
   properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
   CUdeviceptr address = 0;
-  DRIVER(cuMemAddressReserve, &address, 2 * size, 0, 0, 0);
-  for (const std::uint64_t offset : {std::uint64_t{0}, size / 2}) {
+  DRIVER(cuMemAddressReserve, &address, 2 * buffer_bytes, 0, 0, 0);
+  for (const std::uint64_t offset : {std::uint64_t{0}, buffer_bytes / 2}) {
     CUmemGenericAllocationHandle segment = 0;
-    DRIVER(cuMemCreate, &segment, size / 2, &properties, 0);
-    DRIVER(cuMemMap, address + offset, size / 2, 0, segment, 0);
+    DRIVER(cuMemCreate, &segment, buffer_bytes / 2, &properties, 0);
+    DRIVER(cuMemMap, address + offset, buffer_bytes / 2, 0, segment, 0);
     DRIVER(cuMemRelease, segment);
   }
   const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  DRIVER(cuMemSetAccess, address, size, &access, 1);
+  DRIVER(cuMemSetAccess, address, buffer_bytes, &access, 1);
 
   check_usable(address);
   CHECK(!can_share(address));
-  DRIVER(cuMemUnmap, address, size);
-  DRIVER(cuMemAddressFree, address, 2 * size);
+  DRIVER(cuMemUnmap, address, buffer_bytes);
+  DRIVER(cuMemAddressFree, address, 2 * buffer_bytes);
 }
 
 TEST_CASE("CUDA: memory is used in its own context, and the current one stays") {
@@ -136,19 +138,19 @@ TEST_CASE("CUDA: memory is used in its own context, and the current one stays") 
     DRIVER(cuCtxCreate, &own, 0, 0);
 #endif
     CUdeviceptr address = 0;
-    DRIVER(cuMemAlloc, &address, size);
-    const auto in_primary = allocate_with(Memory::cuda(), random_bytes(size, 1));
+    DRIVER(cuMemAlloc, &address, buffer_bytes);
+    const auto in_primary = allocate_with(Memory::cuda(), random_bytes(buffer_bytes, 1));
     CHECK(current_context() == own);
-    CHECK(locate(to_pointer(address), size) != &device(Memory::cuda()));
+    CHECK(locate(to_pointer(address), buffer_bytes) != &device(Memory::cuda()));
 
     DRIVER(cuCtxSetCurrent, nullptr);
     check_usable(address);
-    copy({to_pointer(address), size}, {in_primary.get(), size});
-    CHECK(holds(to_pointer(address), random_bytes(size, 1)));
+    copy({to_pointer(address), buffer_bytes}, {in_primary.get(), buffer_bytes});
+    CHECK(holds(to_pointer(address), random_bytes(buffer_bytes, 1)));
     CHECK(current_context() == nullptr);
 
     // It outlives its context.
-    const auto stream = locate(to_pointer(address), size)->open_stream();
+    const auto stream = locate(to_pointer(address), buffer_bytes)->open_stream();
     stream->copy({to_pointer(address), to_pointer(address + 1), 1});
     finish(*stream);
     stream->copy({to_pointer(address), to_pointer(address + 1), 1});
@@ -175,9 +177,9 @@ TEST_CASE("CUDA: locate takes up the application's driver, and does not start it
   }
   use_primary_context();
   CUdeviceptr address = 0;
-  DRIVER(cuMemAlloc, &address, size);
+  DRIVER(cuMemAlloc, &address, buffer_bytes);
   check_usable(address);
-  CHECK(locate(to_pointer(address), size) == &device(Memory::cuda()));
+  CHECK(locate(to_pointer(address), buffer_bytes) == &device(Memory::cuda()));
 }
 
 }  // namespace yonder::memory::test

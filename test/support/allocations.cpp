@@ -6,10 +6,10 @@
 #include <new>
 
 namespace {
-thread_local std::uint64_t count = 0;
+thread_local std::uint64_t allocations_so_far = 0;
 }  // namespace
 
-std::uint64_t yonder::test::allocation_count() { return count; }
+std::uint64_t yonder::test::allocation_count() { return allocations_so_far; }
 
 #ifdef YONDER_TEST_SANITIZED
 
@@ -21,7 +21,7 @@ bool yonder::test::counts_allocations() { return true; }
 
 // The array and nothrow forms end in these.
 void* operator new(std::size_t size, std::align_val_t alignment) {
-  ++count;
+  ++allocations_so_far;
   void* memory = nullptr;
   if (posix_memalign(&memory, std::max(static_cast<std::size_t>(alignment), sizeof(void*)),
                      std::max<std::size_t>(size, 1)) != 0) {

@@ -59,14 +59,16 @@ record_stream_cases() {
 
 # run_under_asan [FILTER]
 run_under_asan() {
-  local filter='~[own-providers]~[huge]'
+  local filter='~[own-providers]~[huge]' strict_filter
   ! is_quick || filter+='~[many-pieces]'
   filter=${1:-$filter}
+  strict_filter=$filter'~[local]'
+  if (($# == 0)) && is_quick; then strict_filter='[core],[regions]'; fi
   build_with_asan sanitized
   export_sanitizer_options asan
   record_suite asan local "$filter"
   record_suite asan tcp "$filter~[local]" FI_PROVIDER=tcp
-  record_suite asan strict:verbs "$filter~[local]" FI_PROVIDER=strict FI_STRICT_PROFILE=verbs \
+  record_suite asan strict:verbs "$strict_filter" FI_PROVIDER=strict FI_STRICT_PROFILE=verbs \
     FI_PROVIDER_PATH="$build_dir/asan/test/strict" YONDER_TEST_EXPECT_DIRECT=1
   if (($# == 0)); then
     record_wire_tests asan

@@ -1,6 +1,8 @@
 """Runs clang-tidy on the named files in parallel, skipping those that passed as they are now.
 
-A header is checked through a source file that includes it.
+A header is checked through a source file that includes it. The product's sources are checked one by
+one, which also shows that each compiles outside a unity build. The tests of one target are checked
+together, which is several times as fast.
 """
 
 import argparse
@@ -9,8 +11,10 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -26,6 +30,7 @@ TIDY_OPTIONS = ("--quiet", "--extra-arg=-Wno-unknown-warning-option")
 
 class Unit(NamedTuple):
     source: Path
+    target: str
     directory: Path
     compiler: tuple[str, ...]
     flags: tuple[str, ...]
@@ -39,6 +44,7 @@ def parse_unit(entry: dict[str, str]) -> Unit:
     flags = takewhile(lambda word: word not in ("-MD", "-o"), words[first_flag:])
     return Unit(
         source=(directory / entry["file"]).resolve(),
+        target=Path(entry["output"]).parent.name,
         directory=directory,
         compiler=tuple(words[:first_flag]),
         # Headers found by a relative path would not match the header filter.
@@ -104,6 +110,26 @@ def select_units(files: Sequence[Path], units: dict[Path, Unit]) -> list[Unit]:
     return selected
 
 
+def unify_tests(units: Sequence[Unit], folder: Path) -> list[Unit]:
+    """Replaces the C++ tests of each target with one source file that includes them all."""
+    separate = []
+    groups: dict[str, list[Unit]] = defaultdict(list)
+    for unit in units:
+        if unit.source.suffix == ".cpp" and unit.source.is_relative_to(SOURCE_DIR / "test"):
+            groups[unit.target].append(unit)
+        else:
+            separate.append(unit)
+    shutil.copy(SOURCE_DIR / ".clang-tidy", folder)
+    unified = []
+    for target, members in groups.items():
+        # The static analyser enters included sources only from a file with this in its name.
+        source = folder / f"UnifiedSource-{target}.cpp"
+        source.write_text("".join(f'#include "{unit.source}"  // NOLINT\n' for unit in members))
+        unified.append(members[0]._replace(source=source))
+    # The longest runs start first, so that no core is idle at the end.
+    return unified + separate
+
+
 def check(unit: Unit, program: str, passed_dir: Path) -> bool:
     stamp = passed_dir / fingerprint(unit, program)
     if inputs(unit) and stamp.exists():
@@ -136,10 +162,11 @@ def main() -> int:
     passed_dir.mkdir(parents=True, exist_ok=True)
     files = [file.resolve() for file in arguments.files]
     units = select_units(files, read_units(arguments.build_dir))
+    units = unify_tests(units, passed_dir.parent)
     check_unit = partial(check, program=arguments.clang_tidy, passed_dir=passed_dir)
     with ThreadPoolExecutor(arguments.jobs) as pool:
         verdicts = list(pool.map(check_unit, units))
-    print(f"clang-tidy: {sum(verdicts)} of {len(verdicts)} source files are clean")
+    print(f"clang-tidy: {sum(verdicts)} of {len(verdicts)} translation units are clean")
     return 0 if all(verdicts) else 1
 
 

@@ -58,5 +58,10 @@ run_on_verbs() {
 # test_verbs [CATCH2_ARGUMENT...]
 test_verbs() {
   choose_cases "$@"
-  run_on_verbs "" verbs 'verbs;ofi_rxm' -- "${cases[@]}"
+  if (($# == 0)) && is_quick; then
+    run_on_verbs "" verbs -- "${cases[@]}"
+    run_on_verbs "" 'verbs;ofi_rxm' -- '[core]'
+  else
+    run_on_verbs "" verbs 'verbs;ofi_rxm' -- "${cases[@]}"
+  fi
 }

@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cstring>
+#include <deque>
+#include <mutex>
 #include <set>
 #include <thread>
 
@@ -20,7 +22,14 @@ struct ihipEvent_t {
 namespace standin {
 namespace {
 
+/// Nobody frees a signal, so the runtime owns them all until the process ends.
+struct Signals {
+  std::mutex mutex;
+  std::deque<std::uint64_t> words;
+};
+
 yonder::base::PerProcess<Queue> queue;
+yonder::base::PerProcess<Signals> signals;
 
 }  // namespace
 
@@ -120,6 +129,12 @@ hipError_t hipStreamCreateWithPriority(hipStream_t* stream, unsigned int flags, 
   return hipSuccess;
 }
 
+hipError_t hipStreamDestroy(hipStream_t stream) {
+  const hipError_t result = hipStreamSynchronize(stream);
+  delete stream;
+  return result;
+}
+
 hipError_t hipStreamQuery(hipStream_t stream) {
   return Queue::instance().query(stream == nullptr ? 0 : stream->last_place);
 }
@@ -149,7 +164,9 @@ hipError_t hipExtMallocWithFlags(void** ptr, size_t sizeBytes, unsigned int flag
   if (flags != hipMallocSignalMemory || sizeBytes != sizeof(std::uint64_t)) {
     return report(hipErrorInvalidValue);
   }
-  *ptr = new std::uint64_t;
+  standin::Signals& signals = standin::signals.get();
+  const std::lock_guard lock(signals.mutex);
+  *ptr = &signals.words.emplace_back();
   return hipSuccess;
 }
 
