@@ -1,19 +1,29 @@
+# A file that defines Catch2's runner must be the first to include Catch2, so it cannot be part of
+# a unity build. It is slow to compile, and slower still if it is optimised or instrumented.
+runner_options = ['unity=off', 'optimization=0', 'b_sanitize=none']
+
+# Catch2 3 brings its own main(). For Catch2 2, use the system's build of it where there is one.
+catch2_main = []
+if catch2_dep.found() and catch2_dep.version().version_compare('<3')
+  own_catch2_main = static_library(
+    'catch2-main',
+    'catch2_main.cpp',
+    dependencies: catch2_dep,
+    override_options: runner_options,
+    build_by_default: false,
+  )
+  catch2_main = meson.get_compiler('cpp').find_library('Catch2WithMain', required: false)
+  if not catch2_main.found()
+    catch2_main = declare_dependency(link_with: own_catch2_main)
+  endif
+endif
+
 # Users install it, so it is built without the tests too.
 subdir('strict')
 
 if not catch2_dep.found()
   subdir_done()
 endif
-
-# Catch2's runner comes from where the strict provider's tests get it.
-catch2_main_sources = []
-if catch2_dep.version().version_compare('<3') and not strict_catch2_main.found()
-  catch2_main_sources = files('strict/tests/main.cpp')
-endif
-
-# A file that defines Catch2's runner must be the first to include Catch2, so it cannot be part of
-# a unity build. It is slow to compile, and slower still if it is optimised or instrumented.
-runner_options = ['unity=off', 'optimization=0', 'b_sanitize=none']
 
 subdir('memory')
 subdir('c')

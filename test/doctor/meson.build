@@ -6,9 +6,9 @@ test(
   'doctor verdicts',
   executable(
     'verdicts_test',
-    files('verdicts_test.cpp') + catch2_main_sources,
+    files('verdicts_test.cpp'),
     include_directories: '..',
-    dependencies: [verdicts_dep, catch2_dep, strict_catch2_main],
+    dependencies: [verdicts_dep, catch2_dep, catch2_main],
     override_options: ['optimization=0'],
   ),
   suite: 'doctor',

@@ -51,21 +51,13 @@ if catch2_dep.found()
     'tests/settings_test.cpp',
     'tests/transport_test.cpp',
   )
-  # Catch2 2 takes long to compile, so use the system's build of it where there is one.
-  strict_catch2_main = []
-  if catch2_dep.version().version_compare('<3')
-    strict_catch2_main = meson.get_compiler('cpp').find_library('Catch2WithMain', required: false)
-    if not strict_catch2_main.found()
-      strict_test_sources += files('tests/main.cpp')
-    endif
-  endif
 
   test(
     'strict-provider',
     executable(
       'strict-test',
       strict_test_sources,
-      dependencies: [libfabric_dep, threads_dep, catch2_dep, strict_catch2_main],
+      dependencies: [libfabric_dep, threads_dep, catch2_dep, catch2_main],
       override_options: ['optimization=0'],
     ),
     depends: strict_provider,

@@ -27,8 +27,8 @@ guard_sources = files(
 
 wire_tests = executable(
   'wire_tests',
-  guard_sources + catch2_main_sources,
-  dependencies: [mock_dep, catch2_dep, strict_catch2_main],
+  guard_sources,
+  dependencies: [mock_dep, catch2_dep, catch2_main],
   build_rpath: run_path,
   override_options: ['optimization=0'],
 )

@@ -1,3 +1,3 @@
 // For a Catch2 2 that comes without a library.
 #define CATCH_CONFIG_MAIN
-#include "catch.hpp"
+#include <catch2/catch.hpp>
