@@ -48,6 +48,7 @@ struct PageSelection {
 
  private:
   [[nodiscard]] std::uint64_t offset(const std::vector<std::uint64_t>& pages, std::size_t i) const {
+    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): each region has at least one piece.
     const std::uint64_t region = shape.regions == 1 ? 0 : i / shape.pieces_per_region();
     return (region * shape.pages + pages[i]) * shape.piece;
   }

@@ -30,6 +30,7 @@ const Descriptor& Region::descriptor() const {
 }
 
 // NOLINTNEXTLINE(*-make-member-function-const): it changes the region
+// NOLINTNEXTLINE(bugprone-exception-escape): a session is always owned by a shared_ptr.
 void Region::begin_close() noexcept {
   if (const RegionState* exposed = own_state_of(*this)) {
     exposed->node->catalog().remove(*exposed->exposure);
@@ -37,6 +38,7 @@ void Region::begin_close() noexcept {
   }
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a session is always owned by a shared_ptr.
 void Region::close() noexcept {
   if (RegionState* exposed = own_state_of(*this)) {
     const std::lock_guard lock(exposed->closing);

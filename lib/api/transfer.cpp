@@ -34,6 +34,7 @@ void cancel_job(Job& job) {
   }
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): cancel_job throws only in a forked child.
 void abandon(Job* job) noexcept {
   if (job != nullptr && !job->ended.is_set() && !job->session->node().inherited()) {
     cancel_job(*job);

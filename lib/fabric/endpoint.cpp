@@ -34,6 +34,7 @@ Info with_destination(const fi_info& info, base::ByteView address) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only loading libfabric throws, and it is loaded.
 EndpointState::~EndpointState() {
   if (domain.provider_mutex && in_flight > 0) {
     // The peer would otherwise go on copying from the sources of writes that have ended here.

@@ -82,14 +82,15 @@ format_files() {
 check() { record program lint "$1" 2400 "${@:2}"; }
 
 lint_cpp() {
-  local tidy
+  local tidy options=(--jobs "$(job_count)")
+  ! is_quick || options+=(--unity)
   install_packages clang-format
   check clang-format clang-format --dry-run --Werror "${cpp_files[@]}"
   have micromamba || install_packages clang-tidy
   tidy=$(find_linter clang-tidy "${tidy_specifications[@]}")
   # The main build is a unity build, so it has no compile command for a single file.
   build_in "$build_dir/lint" -- build.ninja >/dev/null
-  check clang-tidy python3 "$tools_dir/tidy.py" --clang-tidy "$tidy" --jobs "$(job_count)" \
+  check clang-tidy python3 "$tools_dir/tidy.py" --clang-tidy "$tidy" "${options[@]}" \
     "$build_dir/lint" "${cpp_files[@]}"
 }
 

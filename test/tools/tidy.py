@@ -1,8 +1,6 @@
 """Runs clang-tidy on the named files in parallel, skipping those that passed as they are now.
 
-A header is checked through a source file that includes it. The product's sources are checked one by
-one, which also shows that each compiles outside a unity build. The tests of one target are checked
-together, which is several times as fast.
+A header is checked through a source file that includes it.
 """
 
 import argparse
@@ -110,12 +108,12 @@ def select_units(files: Sequence[Path], units: dict[Path, Unit]) -> list[Unit]:
     return selected
 
 
-def unify_tests(units: Sequence[Unit], folder: Path) -> list[Unit]:
-    """Replaces the C++ tests of each target with one source file that includes them all."""
+def unify(units: Sequence[Unit], folder: Path) -> list[Unit]:
+    """Replaces the C++ sources of each target with one source file that includes them all."""
     separate = []
     groups: dict[str, list[Unit]] = defaultdict(list)
     for unit in units:
-        if unit.source.suffix == ".cpp" and unit.source.is_relative_to(SOURCE_DIR / "test"):
+        if unit.source.suffix == ".cpp":
             groups[unit.target].append(unit)
         else:
             separate.append(unit)
@@ -127,7 +125,7 @@ def unify_tests(units: Sequence[Unit], folder: Path) -> list[Unit]:
         source.write_text("".join(f'#include "{unit.source}"  // NOLINT\n' for unit in members))
         unified.append(members[0]._replace(source=source))
     # The longest runs start first, so that no core is idle at the end.
-    return unified + separate
+    return sorted(unified, key=lambda unit: -len(groups[unit.target])) + separate
 
 
 def check(unit: Unit, program: str, passed_dir: Path) -> bool:
@@ -154,6 +152,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clang-tidy", default="clang-tidy")
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--unity", action="store_true", help="check each target as one source file")
     parser.add_argument("build_dir", type=Path)
     parser.add_argument("files", type=Path, nargs="+")
     arguments = parser.parse_args()
@@ -162,7 +161,8 @@ def main() -> int:
     passed_dir.mkdir(parents=True, exist_ok=True)
     files = [file.resolve() for file in arguments.files]
     units = select_units(files, read_units(arguments.build_dir))
-    units = unify_tests(units, passed_dir.parent)
+    if arguments.unity:
+        units = unify(units, passed_dir.parent)
     check_unit = partial(check, program=arguments.clang_tidy, passed_dir=passed_dir)
     with ThreadPoolExecutor(arguments.jobs) as pool:
         verdicts = list(pool.map(check_unit, units))
