@@ -147,6 +147,8 @@ bool memory_is_flat(const Usage& first, const Usage& last, std::uint64_t cycles)
   std::uint64_t allowance = 16;
   // libfabric keeps the name of each shm endpoint until the process ends.
   if (variable("FI_PROVIDER") == "shm") allowance += 288;
+  // In libfabric 2.x, sockets loses three names for each connection that it accepts.
+  if (variable("FI_PROVIDER") == "sockets") allowance += 96;
   return last.heap_bytes - first.heap_bytes < static_cast<std::int64_t>(allowance * cycles) &&
          last.resident_bytes - first.resident_bytes < static_cast<std::int64_t>(8 * kMiB);
 }
