@@ -29,8 +29,8 @@ const Descriptor& Region::descriptor() const {
   return Internal::get<RegionState>(*this).exposure->descriptor;
 }
 
-// NOLINTNEXTLINE(*-make-member-function-const): it changes the region
-// NOLINTNEXTLINE(bugprone-exception-escape): a session is always owned by a shared_ptr.
+// This changes the region, and cannot throw because a shared_ptr owns every session.
+// NOLINTNEXTLINE(*-make-member-function-const,bugprone-exception-escape)
 void Region::begin_close() noexcept {
   if (const RegionState* exposed = own_state_of(*this)) {
     exposed->node->catalog().remove(*exposed->exposure);

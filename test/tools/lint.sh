@@ -5,7 +5,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 # Pinned, because each release formats and judges a little differently.
 readonly ruff_specification='ruff=0.16'
-# From release 21 on, clang-tidy skips system headers, which makes it several times as fast.
+# Unlike Debian 12's clang-tidy, this one spends no time on matching inside system headers.
 # The second package holds the compiler's own headers, such as stddef.h.
 readonly tidy_specifications=('clang-tools=22.1' 'clang-22=22.1')
 
