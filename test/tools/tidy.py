@@ -24,6 +24,8 @@ SOURCE_DIR = Path(__file__).resolve().parents[2]
 HEADER_SUFFIXES = (".h", ".hpp")
 # The compile commands are GCC's, and may name warnings that clang lacks.
 TIDY_OPTIONS = ("--quiet", "--extra-arg=-Wno-unknown-warning-option")
+# The analyser takes the callbacks that CLI11 stores for leaks, on lines that NOLINT cannot reach.
+CLI11_OPTION = "--checks=-clang-analyzer-cplusplus.NewDeleteLeaks"
 
 
 class Unit(NamedTuple):
@@ -133,8 +135,11 @@ def check(unit: Unit, program: str, passed_dir: Path) -> bool:
     if inputs(unit) and stamp.exists():
         return True
     own_headers = f"--header-filter=^{re.escape(str(SOURCE_DIR))}/(include|lib|apps|test|python)/"
+    options = [*TIDY_OPTIONS, own_headers]
+    if any(header.name == "CLI.hpp" for header in inputs(unit)):
+        options.append(CLI11_OPTION)
     tidy = subprocess.run(
-        [program, *TIDY_OPTIONS, own_headers, str(unit.source), "--", *unit.flags],
+        [program, *options, str(unit.source), "--", *unit.flags],
         cwd=unit.directory,
         capture_output=True,
         text=True,
