@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "support/allocations.hpp"
+#include "support/providers.hpp"
 #include "support/suite.hpp"
 #include "support/usage.hpp"
 
@@ -142,14 +143,21 @@ void cycle(const Partner& reader, const Partner& owner, Pattern contents, std::u
   }
 }
 
-bool memory_is_flat(const Usage& first, const Usage& last, std::uint64_t cycles) {
+/// The bytes by which the heap may grow in each cycle.
+std::uint64_t heap_allowance(const Partner& partner) {
   // This is half of the smallest block that malloc gives out, so one lost in each cycle shows.
   std::uint64_t allowance = 16;
   // libfabric keeps the name of each shm endpoint until the process ends.
   if (variable("FI_PROVIDER") == "shm") allowance += 288;
   // In libfabric 2.x, sockets loses three names for each connection that it accepts.
-  if (variable("FI_PROVIDER") == "sockets") allowance += 96;
-  return last.heap_bytes - first.heap_bytes < static_cast<std::int64_t>(allowance * cycles) &&
+  if (variable("FI_PROVIDER") == "sockets" && libfabric_release(partner.process())[0] != '1') {
+    allowance += 96;
+  }
+  return allowance;
+}
+
+bool memory_is_flat(const Usage& first, const Usage& last, std::uint64_t allowance) {
+  return last.heap_bytes - first.heap_bytes < static_cast<std::int64_t>(allowance) &&
          last.resident_bytes - first.resident_bytes < static_cast<std::int64_t>(8 * kMiB);
 }
 
@@ -173,6 +181,7 @@ TEST_CASE("Connecting, reading and closing again and again leaks nothing", "[sca
   // The owner remembers its last 64 peers for accept().
   cycle(reader, owner, owned.contents, 70);
 
+  const std::uint64_t allowance = heap_allowance(owner) * cycles;
   // A pool may grow in one round, but a leak shows in every round.
   std::array flat{false, false};
   for (int round = 0; round < 5 && !(flat[0] && flat[1]); ++round) {
@@ -186,7 +195,7 @@ TEST_CASE("Connecting, reading and closing again and again leaks nothing", "[sca
       std::cout << (side == 0 ? "  owner: " : "  reader: ") << first << "\n    then " << last
                 << '\n';
       flat.at(side) |= last.threads <= first.threads && last.descriptors <= first.descriptors &&
-                       (!counts_allocations() || memory_is_flat(first, last, cycles));
+                       (!counts_allocations() || memory_is_flat(first, last, allowance));
     }
   }
   CHECK(flat[0]);
