@@ -11,6 +11,9 @@ fs = import('fs')
 cpp = meson.get_compiler('cpp')
 wheel = get_option('wheel')
 add_project_arguments('-Wshadow', language: 'cpp')
+if cpp.get_id() == 'clang'
+  add_project_arguments('-Wthread-safety', language: 'cpp')
+endif
 if cpp.get_id() == 'gcc' and cpp.version().version_compare('<13')
   # GCC bug 105329: false alarms inside std::string.
   add_project_arguments('-Wno-restrict', language: 'cpp')

@@ -33,6 +33,7 @@ python_sources = files(
   'yonder/_errors.py',
   'yonder/_log.py',
   'yonder/_memory.py',
+  'yonder/_operations.py',
   'yonder/_peer.py',
   'yonder/_regions.py',
   'yonder/_transfers.py',

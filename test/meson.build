@@ -31,6 +31,7 @@ subdir('python')
 subdir('cli')
 subdir('doctor')
 subdir('wire')
+subdir('unit')
 subdir('compat')
 
 test_include = include_directories('.')
@@ -47,9 +48,14 @@ yonder_tests = executable(
     'suite/chaos.cpp',
     'suite/concurrency.cpp',
     'suite/connections.cpp',
+    'suite/deaths.cpp',
+    'suite/delays.cpp',
     'suite/faults.cpp',
+    'suite/forks.cpp',
+    'suite/futures.cpp',
     'suite/guest.cpp',
     'suite/handles.cpp',
+    'suite/isolation.cpp',
     'suite/manual.cpp',
     'suite/mappings.cpp',
     'suite/notifications.cpp',
@@ -60,6 +66,7 @@ yonder_tests = executable(
     'suite/scale.cpp',
     'suite/streams.cpp',
     'suite/transfers.cpp',
+    'suite/writers.cpp',
   ),
   cpp_args: get_option('b_sanitize') == 'none' ? [] : ['-DYONDER_TEST_SANITIZED'],
   include_directories: test_include,
@@ -71,4 +78,4 @@ yonder_tests = executable(
 subdir('suite')
 
 # What the sanitizers' builds run.
-alias_target('sanitized', yonder_tests, wire_tests, strict_provider, hip_standin_lib)
+alias_target('sanitized', yonder_tests, wire_tests, unit_tests, strict_provider, hip_standin_lib)

@@ -12,6 +12,7 @@
 #include "yonder/counters.hpp"
 #include "yonder/descriptor.hpp"
 #include "yonder/export.hpp"
+#include "yonder/future.hpp"
 #include "yonder/memory.hpp"
 #include "yonder/options.hpp"
 #include "yonder/peer.hpp"
@@ -44,6 +45,9 @@ class YONDER_API Context {
 
   /// Where it listens, as "HOST:PORT" with the port that was picked. Empty if it does not listen.
   [[nodiscard]] const std::string& address() const;
+  /// The random number that peers know this context by: their Peer::identity, and
+  /// Descriptor::owner.
+  [[nodiscard]] std::uint64_t identity() const;
 
   /// Allocates a Buffer, whose contents are unspecified.
   [[nodiscard]] Buffer allocate(std::uint64_t size, Memory memory = Memory::host()) const;
@@ -61,6 +65,9 @@ class YONDER_API Context {
 
   /// `address` is "HOST:PORT", where HOST is a name, an IPv4 address or "[IPv6]".
   [[nodiscard]] Peer connect(std::string_view address, std::optional<Duration> timeout = {}) const;
+  /// Like connect(), but returns at once. Cancelling it closes the connection.
+  [[nodiscard]] Future<Peer> connect_async(std::string_view address,
+                                           std::optional<Duration> timeout = {}) const;
   /// The next peer that connected to this context; it may have left again since. Peers are served
   /// whether or not they are accepted: call this only to reach their regions or to watch them.
   [[nodiscard]] Peer accept(std::optional<Duration> timeout = {}) const;

@@ -10,6 +10,7 @@
 #include "yonder/counters.hpp"
 #include "yonder/descriptor.hpp"
 #include "yonder/export.hpp"
+#include "yonder/future.hpp"
 #include "yonder/options.hpp"
 #include "yonder/region.hpp"
 #include "yonder/transfer.hpp"
@@ -33,6 +34,15 @@ class YONDER_API Peer {
   /// The peer's named regions, sorted by name.
   [[nodiscard]] std::vector<Descriptor> list() const;
 
+  /// Like the five above, but these return at once. They work on a peer that is still connecting.
+  [[nodiscard]] Future<RemoteRegion> open_async(std::string_view name) const;
+  [[nodiscard]] Future<RemoteRegion> open_async(const Descriptor& descriptor) const;
+  [[nodiscard]] Future<std::vector<RemoteRegion>> open_all_async(
+      std::span<const std::string> names) const;
+  [[nodiscard]] Future<std::vector<RemoteRegion>> open_all_async(
+      std::span<const Descriptor> descriptors) const;
+  [[nodiscard]] Future<std::vector<Descriptor>> list_async() const;
+
   /// Move a whole batch, under the rules of RemoteRegion::read and RemoteRegion::write.
   [[nodiscard]] Transfer read(const Batch& batch, const TransferOptions& options = {}) const;
   [[nodiscard]] Transfer write(const Batch& batch, const TransferOptions& options = {}) const;
@@ -41,10 +51,14 @@ class YONDER_API Peer {
   [[nodiscard]] Transfer notify(std::string_view message,
                                 const TransferOptions& options = {}) const;
 
-  /// The other end, as "HOST:PORT".
+  /// The other end, as "HOST:PORT". While it is connecting, this is the address that was given.
   [[nodiscard]] const std::string& address() const;
   /// The provider that both ends agreed on, such as "verbs" or "tcp;ofi_rxm".
   [[nodiscard]] const std::string& provider() const;
+  /// The other end's Context::identity. It is the same on every connection to that context, and
+  /// differs after a restart. A peer of release 0.1 has a new one on each connection.
+  [[nodiscard]] std::uint64_t identity() const;
+  /// This is false while it is still connecting, and once the connection has ended.
   [[nodiscard]] bool connected() const;
   [[nodiscard]] Counters counters() const;
 

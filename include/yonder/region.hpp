@@ -8,6 +8,7 @@
 
 #include "yonder/descriptor.hpp"
 #include "yonder/export.hpp"
+#include "yonder/future.hpp"
 #include "yonder/options.hpp"
 #include "yonder/span.hpp"
 #include "yonder/transfer.hpp"
@@ -102,6 +103,15 @@ class YONDER_API RemoteRegion {
   /// Stores `value` if the word equals `expected`.
   std::uint64_t compare_exchange(std::uint64_t offset, std::uint64_t expected,
                                  std::uint64_t value) const;
+  /// Like those three, but these return at once. One peer's atomics are applied in the order of
+  /// the calls.
+  [[nodiscard]] Future<std::uint64_t> fetch_add_async(std::uint64_t offset,
+                                                      std::uint64_t value) const;
+  [[nodiscard]] Future<std::uint64_t> exchange_async(std::uint64_t offset,
+                                                     std::uint64_t value) const;
+  [[nodiscard]] Future<std::uint64_t> compare_exchange_async(std::uint64_t offset,
+                                                             std::uint64_t expected,
+                                                             std::uint64_t value) const;
 
  private:
   friend struct Internal;

@@ -25,8 +25,8 @@ enum class Kernels : std::uint8_t {
 ///
 /// Done means there: after a read, the CPU and kernels on any stream see the bytes; after a write,
 /// the owner and other processes do. Once it has ended, in whatever way, the local memory is not
-/// touched again. A failed transfer may have moved some of its bytes. Transfers are not ordered
-/// among themselves.
+/// touched again. A failed transfer may have moved some of its bytes, but a failed write never
+/// undoes one that began later. Transfers are not otherwise ordered among themselves.
 class YONDER_API Transfer {
  public:
   /// `error` is null if the transfer succeeded.

@@ -207,6 +207,7 @@ YONDER_C_API yonder_code yonder_context_create(const yonder_context_options* opt
                                                yonder_context** context);
 YONDER_C_API void yonder_context_destroy(yonder_context* context);
 YONDER_C_API const char* yonder_context_address(const yonder_context* context);
+YONDER_C_API yonder_code yonder_context_identity(const yonder_context* context, uint64_t* identity);
 YONDER_C_API yonder_code yonder_context_counters(const yonder_context* context,
                                                  yonder_counters* counters);
 YONDER_C_API yonder_code yonder_context_staging_bytes(const yonder_context* context,
@@ -259,7 +260,9 @@ YONDER_C_API yonder_code yonder_connect(const yonder_context* context, const cha
 YONDER_C_API yonder_code yonder_accept(const yonder_context* context, int64_t timeout,
                                        yonder_peer** peer);
 YONDER_C_API const char* yonder_peer_address(const yonder_peer* peer);
+/* These two wait while the peer is connecting. If that fails, the provider is empty. */
 YONDER_C_API const char* yonder_peer_provider(const yonder_peer* peer);
+YONDER_C_API yonder_code yonder_peer_identity(const yonder_peer* peer, uint64_t* identity);
 YONDER_C_API yonder_code yonder_peer_counters(const yonder_peer* peer, yonder_counters* counters);
 /* Calls `visit` for each named region. The descriptor lasts for that call. */
 YONDER_C_API yonder_code yonder_peer_list(const yonder_peer* peer,
@@ -278,6 +281,7 @@ YONDER_C_API yonder_code yonder_open_all(const yonder_peer* peer, const char* co
 YONDER_C_API yonder_code yonder_open_descriptors(const yonder_peer* peer,
                                                  yonder_descriptor* const* descriptors,
                                                  size_t count, yonder_remote** remotes);
+/* Waits while the region is being opened, and returns 0 if that fails. */
 YONDER_C_API uint64_t yonder_remote_size(const yonder_remote* remote);
 YONDER_C_API yonder_code yonder_remote_descriptor(const yonder_remote* remote,
                                                   yonder_descriptor** descriptor);
@@ -327,6 +331,25 @@ YONDER_C_API yonder_code yonder_write_batch(const yonder_peer* peer, const yonde
 YONDER_C_API yonder_code yonder_notify(const yonder_peer* peer, const void* message, size_t size,
                                        const yonder_transfer_options* options,
                                        yonder_transfer** transfer);
+
+/* These four return at once, and `operation` reports how they went. Use it with the functions for
+ * transfers, or pass NULL. Unlike a transfer, it runs on when its handle is destroyed. The peer and
+ * the remote can be used at once, as those from Future::early can. */
+YONDER_C_API yonder_code yonder_connect_async(const yonder_context* context, const char* address,
+                                              int64_t timeout, yonder_peer** peer,
+                                              yonder_transfer** operation);
+YONDER_C_API yonder_code yonder_open_async(const yonder_peer* peer, const char* name,
+                                           yonder_remote** remote, yonder_transfer** operation);
+YONDER_C_API yonder_code yonder_open_descriptor_async(const yonder_peer* peer,
+                                                      const yonder_descriptor* descriptor,
+                                                      yonder_remote** remote,
+                                                      yonder_transfer** operation);
+YONDER_C_API yonder_code yonder_remote_atomic_async(const yonder_remote* remote, int32_t kind,
+                                                    uint64_t offset, uint64_t expected,
+                                                    uint64_t value, yonder_transfer** operation);
+/* Waits for the end of an atomic, and gives the word's old value. */
+YONDER_C_API yonder_code yonder_transfer_old_value(const yonder_transfer* operation,
+                                                   uint64_t* old_value);
 
 /* Waits for the end, and returns how it went. A `timeout` other than 0 ends it after that long. */
 YONDER_C_API yonder_code yonder_transfer_wait(const yonder_transfer* transfer, int64_t timeout);

@@ -11,6 +11,7 @@
 #include "yonder/counters.hpp"
 #include "yonder/descriptor.hpp"
 #include "yonder/error.hpp"
+#include "yonder/future.hpp"
 #include "yonder/memory.hpp"
 #include "yonder/options.hpp"
 #include "yonder/path.hpp"

@@ -1,12 +1,13 @@
 #include "yonder/batch.hpp"
 
 #include "api/internal.hpp"
-#include "transfer/plan.hpp"
+#include "api/region_state.hpp"
+#include "engine/batch_state.hpp"
 
 namespace yonder {
 namespace {
 
-using transfer::Plan;
+using engine::BatchState;
 
 bool is_shared(const std::shared_ptr<void>& plan) {
   if (plan.use_count() > 1) {
@@ -19,18 +20,20 @@ bool is_shared(const std::shared_ptr<void>& plan) {
 }
 
 /// Copies the plan if a running transfer uses it, so that the transfer does not see the edit.
-Plan& editable(std::shared_ptr<void>& plan) {
+BatchState& editable(std::shared_ptr<void>& plan) {
   if (!plan) {
-    plan = std::make_shared<Plan>();
+    plan = std::make_shared<BatchState>();
   } else if (is_shared(plan)) {
-    plan = std::make_shared<Plan>(*static_cast<const Plan*>(plan.get()));
+    plan = std::make_shared<BatchState>(*static_cast<const BatchState*>(plan.get()));
   }
-  return *static_cast<Plan*>(plan.get());
+  return *static_cast<BatchState*>(plan.get());
 }
 
-transfer::Layout layout_of(const Batch& batch) noexcept {
-  const auto* plan = Internal::peek<Plan>(batch);
-  return plan != nullptr ? plan->layout() : transfer::Layout();
+template <typename Add>
+void add_to(std::shared_ptr<void>& state, const RemoteRegion& region, Span local, Add add) {
+  const auto remote = Internal::share<control::Remote>(region);
+  opened(*remote);
+  editable(state).add(remote, local, add);
 }
 
 }  // namespace
@@ -41,33 +44,40 @@ Batch& Batch::add(const RemoteRegion& remote, std::uint64_t remote_offset, Span 
 }
 
 Batch& Batch::add(const RemoteRegion& remote, Span local, std::span<const Piece> pieces) {
-  editable(state_).add(Internal::share<peer::Remote>(remote), local, pieces);
+  add_to(state_, remote, local,
+         [&](plan::Plan& plan, const auto& ends) { plan.add(ends, pieces); });
   return *this;
 }
 
 Batch& Batch::add(const RemoteRegion& remote, Span local, const Strided& pieces) {
-  editable(state_).add(Internal::share<peer::Remote>(remote), local, pieces);
+  add_to(state_, remote, local,
+         [&](plan::Plan& plan, const auto& ends) { plan.add(ends, pieces); });
   return *this;
 }
 
 Batch& Batch::add_pages(const RemoteRegion& remote, Span local, std::uint64_t page_size,
                         std::span<const std::uint64_t> remote_pages,
                         std::span<const std::uint64_t> local_pages) {
-  editable(state_).add_pages(Internal::share<peer::Remote>(remote), local, page_size, remote_pages,
-                             local_pages);
+  add_to(state_, remote, local, [&](plan::Plan& plan, const auto& ends) {
+    plan.add_pages(ends, page_size, remote_pages, local_pages);
+  });
   return *this;
 }
 
 void Batch::clear() noexcept {
   if (state_ && !is_shared(state_)) {
-    Internal::peek<Plan>(*this)->clear();
+    Internal::peek<BatchState>(*this)->clear();
   } else {
     state_.reset();
   }
 }
 
-std::size_t Batch::piece_count() const noexcept { return layout_of(*this).segments.size(); }
+std::size_t Batch::piece_count() const noexcept {
+  return state_ ? Internal::peek<BatchState>(*this)->plan().piece_count() : 0;
+}
 
-std::uint64_t Batch::byte_count() const noexcept { return layout_of(*this).bytes; }
+std::uint64_t Batch::byte_count() const noexcept {
+  return state_ ? Internal::peek<BatchState>(*this)->plan().layout().bytes : 0;
+}
 
 }  // namespace yonder

@@ -2,91 +2,105 @@
 
 #include "api/internal.hpp"
 #include "api/region_state.hpp"
-#include "peer/checks.hpp"
-#include "peer/session.hpp"
-#include "transfer/engine.hpp"
-#include "transfer/registered_block.hpp"
+#include "engine/dispatcher.hpp"
+#include "engine/requests.hpp"
+#include "path/registered_block.hpp"
 
 namespace yonder {
 namespace {
 
 class ContextState {
  public:
-  explicit ContextState(const ContextOptions& options) {
-    peer::Settings settings(options);
-    engine = std::make_shared<transfer::Engine>(settings);
-    node = std::make_shared<peer::Node>(std::move(settings), options.provider, engine);
-  }
+  explicit ContextState(const ContextOptions& options)
+      : resources(std::make_shared<engine::Resources>(options)) {}
   ContextState(const ContextState&) = delete;
   ContextState& operator=(const ContextState&) = delete;
 
   ~ContextState() {
-    if (node->inherited()) {
-      // In a forked child the node's threads do not exist, and its connections belong to the
-      // parent.
+    if (resources->node->inherited()) {
+      // In a forked child the threads do not exist, and the connections belong to the parent.
       // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new)
-      static auto* const abandoned = new std::vector<std::shared_ptr<peer::Node>>;
-      abandoned->push_back(std::move(node));
+      static auto* const abandoned = new std::vector<std::shared_ptr<engine::Resources>>;
+      abandoned->push_back(resources);
       return;
     }
-    node->shut_down();
-    engine->shut_down();
+    resources->shut_down();
   }
 
-  std::shared_ptr<transfer::Engine> engine;
-  std::shared_ptr<peer::Node> node;
+  const std::shared_ptr<engine::Resources> resources;
+  std::string address;
 };
 
-const std::shared_ptr<peer::Node>& node_of(const Context& context) {
-  const std::shared_ptr<peer::Node>& node = Internal::get<ContextState>(context).node;
-  node->require_own_process();
-  return node;
+const std::shared_ptr<engine::Resources>& resources_of(const Context& context) {
+  const auto& resources = Internal::get<ContextState>(context).resources;
+  resources->node->require_own_process();
+  return resources;
 }
 
-transfer::Inbox& inbox_of(const Context& context) {
-  node_of(context);
-  return Internal::get<ContextState>(context).engine->inbox();
+const std::shared_ptr<control::Node>& node_of(const Context& context) {
+  return resources_of(context)->node;
 }
 
-Notification notification_of(transfer::Inbox::QueuedNotification notification) {
-  return {Internal::make<Peer>(std::move(notification.sender)), std::move(notification.message)};
+engine::Inbox& inbox_of(const Context& context) { return *resources_of(context)->inbox; }
+
+Peer peer_of(const std::shared_ptr<control::Session>& session) {
+  return Internal::make<Peer>(
+      std::shared_ptr<engine::Dispatcher>(session, &engine::Dispatcher::of(*session)));
 }
 
-std::shared_ptr<transfer::RegisteredBlock> registered(
-    peer::Node& node, std::shared_ptr<transfer::RegisteredBlock> block) {
-  for (const auto& registrar : node.registrars()) {
+Notification notification_of(engine::Inbox::QueuedNotification notification) {
+  return {peer_of(notification.sender), std::move(notification.message)};
+}
+
+/// Returns the application's reference, which is counted apart from the library's. When its last
+/// copy is gone, the connection closes.
+std::shared_ptr<control::Session> closing_reference(std::shared_ptr<control::Session> session) {
+  control::Session* const raw = session.get();
+  return {
+      raw, [session = std::move(session)](control::Session*) mutable {
+        if (!session->node().inherited()) {
+          session->close(Error(ErrorCode::disconnected, "the application closed the connection"));
+        }
+        session.reset();
+      }};
+}
+
+std::shared_ptr<path::RegisteredBlock> registered(control::Node& node,
+                                                  std::shared_ptr<path::RegisteredBlock> block) {
+  for (const auto& registrar : node.rails().registrars()) {
     block->prepare(*registrar);
   }
   return block;
 }
 
-std::shared_ptr<peer::ExposedRegion> make_exposure(const peer::Node& node, const RegionSpec& spec,
-                                                   fabric::Registrar* registrar) {
-  peer::require_short_name(spec.name);
-  if (spec.metadata.size() > peer::limit::metadata_bytes) {
+std::shared_ptr<control::ExposedRegion> make_exposure(const control::Node& node,
+                                                      const RegionSpec& spec,
+                                                      fabric::Registrar* registrar) {
+  control::require_short_name(spec.name);
+  if (spec.metadata.size() > wire::limit::metadata_bytes) {
     base::fail(ErrorCode::limit_exceeded, "a region's metadata has at most ",
-               peer::limit::metadata_bytes, " bytes, not ", spec.metadata.size());
+               wire::limit::metadata_bytes, " bytes, not ", spec.metadata.size());
   }
   if (spec.access < Access::read || spec.access > Access::read_write) {
     base::fail(ErrorCode::invalid_argument, "access must be read, write or read_write");
   }
-  transfer::LocalBuffer local_buffer = transfer::LocalBuffer::of(spec.memory);
+  path::LocalBuffer local_buffer = path::LocalBuffer::of(spec.memory);
   const fabric::Range range{static_cast<std::byte*>(spec.memory.data()), spec.memory.size(),
                             local_buffer.range.device};
   if (!local_buffer.block) {
-    transfer::require_mapped(range);
+    path::require_mapped(range);
   } else if (!local_buffer.block->owns_memory()) {
     local_buffer.block.reset();
   }
   auto exposure =
-      std::make_shared<peer::ExposedRegion>(Descriptor{.name = spec.name,
-                                                       .size = range.size,
-                                                       .access = spec.access,
-                                                       .memory = transfer::memory_of(range.device),
-                                                       .owner = node.identity(),
-                                                       .id = base::random_id(),
-                                                       .metadata = spec.metadata},
-                                            range, std::move(local_buffer.block));
+      std::make_shared<control::ExposedRegion>(Descriptor{.name = spec.name,
+                                                          .size = range.size,
+                                                          .access = spec.access,
+                                                          .memory = memory::memory_of(range.device),
+                                                          .owner = node.identity(),
+                                                          .id = base::random_id(),
+                                                          .metadata = spec.metadata},
+                                               range, std::move(local_buffer.block));
   if (registrar != nullptr && range.size > 0) {
     if (const fabric::Mr* region = exposure->mr_cache.with(*registrar).region) {
       exposure->descriptor.keys.push_back(region->key());
@@ -102,7 +116,10 @@ std::string_view version() noexcept { return YONDER_VERSION; }
 Context::Context(const ContextOptions& options) {
   auto running = std::make_shared<ContextState>(options);
   if (!options.listen.empty()) {
-    running->node->listen(options.listen);
+    running->address = running->resources->controller.listen(
+        options.listen, [resources = running->resources](std::string name) {
+          return std::make_shared<engine::Dispatcher>(resources, std::move(name), false);
+        });
   }
   state_ = std::move(running);
 }
@@ -111,18 +128,20 @@ Context& Context::operator=(Context&& other) noexcept = default;
 
 Context::~Context() = default;
 
-const std::string& Context::address() const {
-  return Internal::get<ContextState>(*this).node->address();
+const std::string& Context::address() const { return Internal::get<ContextState>(*this).address; }
+
+std::uint64_t Context::identity() const {
+  return Internal::get<ContextState>(*this).resources->node->identity();
 }
 
 Buffer Context::allocate(std::uint64_t size, Memory memory) const {
   return Internal::make<Buffer>(
-      registered(*node_of(*this), transfer::RegisteredBlock::allocate(size, memory)));
+      registered(*node_of(*this), path::RegisteredBlock::allocate(size, memory)));
 }
 
 Registration Context::register_memory(Span memory) const {
   return Internal::make<Registration>(
-      registered(*node_of(*this), transfer::RegisteredBlock::adopt(memory)));
+      registered(*node_of(*this), path::RegisteredBlock::adopt(memory)));
 }
 
 Region Context::expose(std::string_view name, Span memory, Access access) const {
@@ -136,9 +155,9 @@ Region Context::expose(std::string_view name, ConstSpan memory) const {
 }
 
 std::vector<Region> Context::expose_all(std::span<const RegionSpec> regions) const {
-  const std::shared_ptr<peer::Node>& node = node_of(*this);
-  const auto registrars = node->registrars();
-  std::vector<peer::Catalog::Entry> exposures;
+  const std::shared_ptr<control::Node>& node = node_of(*this);
+  const auto registrars = node->rails().registrars();
+  std::vector<control::Catalog::Entry> exposures;
   exposures.reserve(regions.size());
   for (const RegionSpec& spec : regions) {
     exposures.push_back(
@@ -153,25 +172,40 @@ std::vector<Region> Context::expose_all(std::span<const RegionSpec> regions) con
   return handles;
 }
 
+Future<Peer> Context::connect_async(std::string_view address,
+                                    std::optional<Duration> timeout) const {
+  const std::shared_ptr<engine::Resources>& resources = resources_of(*this);
+  const auto session = std::make_shared<engine::Dispatcher>(resources, std::string(address), true);
+  const auto call =
+      std::make_shared<engine::ConnectCall>(session->as_origin(), session->calls(), *session);
+  // The handshake enforces the deadline, because it can tell how far it got.
+  call->timeout = Duration::max();
+  session->submit(call);
+  try {
+    resources->controller.connect(session, timeout.value_or(resources->node->settings().timeout));
+  } catch (const Error& failure) {
+    session->close_as(failure, failure);
+  }
+  return Internal::make_future<Peer>(
+      call, [handle = closing_reference(session)] { return peer_of(handle); });
+}
+
 Peer Context::connect(std::string_view address, std::optional<Duration> timeout) const {
-  peer::Node& node = *node_of(*this);
-  std::shared_ptr<peer::Session> session =
-      node.connect(address, timeout.value_or(node.settings().timeout));
-  // The application's references are counted apart from the library's. When the last of the
-  // application's is gone, the connection closes.
-  peer::Session* const raw = session.get();
-  return Internal::make<Peer>(
-      std::shared_ptr<peer::Session>(raw, [session = std::move(session)](peer::Session*) mutable {
-        if (!session->node().inherited()) {
-          session->close(Error(ErrorCode::disconnected, "the application closed the connection"));
-        }
-        session.reset();
-      }));
+  return connect_async(address, timeout).get();
 }
 
 Peer Context::accept(std::optional<Duration> timeout) const {
-  peer::Node& node = *node_of(*this);
-  return Internal::make<Peer>(node.accept(timeout.value_or(node.settings().timeout)));
+  engine::Resources& resources = *resources_of(*this);
+  if (address().empty()) {
+    base::fail(ErrorCode::invalid_argument, "this context does not listen; set the option listen");
+  }
+  const Duration patience = timeout.value_or(resources.node->settings().timeout);
+  const std::shared_ptr<control::Session> session = resources.accept(base::after(patience));
+  if (!session) {
+    base::fail(ErrorCode::timed_out, "no peer connected to ", address(), " within ",
+               base::in_seconds(patience));
+  }
+  return peer_of(session);
 }
 
 std::optional<Notification> Context::receive(Duration patience) const {
@@ -184,7 +218,7 @@ void Context::on_notification(std::function<void(Notification)> callback) const 
     base::fail(ErrorCode::invalid_argument, "the callback for notifications is empty");
   }
   inbox_of(*this).forward_to(
-      [callback = std::move(callback)](transfer::Inbox::QueuedNotification notification) {
+      [callback = std::move(callback)](engine::Inbox::QueuedNotification notification) {
         callback(notification_of(std::move(notification)));
       });
 }
@@ -194,11 +228,11 @@ std::optional<std::uint64_t> Context::take_ended() const { return inbox_of(*this
 int Context::event_fd() const { return inbox_of(*this).event_fd(); }
 
 Counters Context::counters() const {
-  return Internal::get<ContextState>(*this).engine->counters().read();
+  return Internal::get<ContextState>(*this).resources->counters.read();
 }
 
 std::uint64_t Context::staging_bytes() const {
-  return Internal::get<ContextState>(*this).engine->staging_bytes();
+  return Internal::get<ContextState>(*this).resources->staging.allocated_bytes();
 }
 
 }  // namespace yonder

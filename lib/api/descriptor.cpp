@@ -5,7 +5,7 @@
 #include <array>
 
 #include "base/bytes.hpp"
-#include "peer/wire.hpp"
+#include "wire/codec.hpp"
 
 namespace yonder {
 namespace {
@@ -42,7 +42,7 @@ std::vector<std::byte> Descriptor::serialize() const {
   base::Bytes bytes;
   base::Writer out(bytes);
   out.put(magic).put(format_version);
-  peer::put_descriptor(out, *this);
+  wire::put(out, *this);
   out.put(checksum(bytes));
   return bytes;
 }
@@ -54,7 +54,7 @@ Descriptor Descriptor::deserialize(std::span<const std::byte> bytes) {
     base::fail(ErrorCode::invalid_argument, "the serialised descriptor has format version ",
                version, " and this library reads version ", format_version, "; upgrade Yonder");
   }
-  Descriptor descriptor = peer::get_descriptor(in);
+  auto descriptor = wire::decode<Descriptor>(in);
   const Checksum expected = checksum(bytes.first(bytes.size() - in.rest().size()));
   in.require(in.get<Checksum>() == expected, "its checksum is wrong");
   in.require(in.rest().empty(), "more bytes follow its end");

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "engine/operation.hpp"
+#include "yonder/future.hpp"
 
 namespace yonder {
 
@@ -15,6 +17,14 @@ struct Internal {
     Handle handle;
     handle.state_ = std::move(state);
     return handle;
+  }
+
+  /// `value` returns the result.
+  template <typename Value, typename Make>
+  static Future<Value> make_future(std::shared_ptr<engine::Operation> operation, Make value) {
+    auto future = make<Future<Value>>(std::move(operation));
+    future.value_ = std::move(value);
+    return future;
   }
 
   /// Returns null for an empty handle.
@@ -37,5 +47,9 @@ struct Internal {
     return {handle.state_, &get<State>(handle)};
   }
 };
+
+inline Transfer transfer_of(std::shared_ptr<engine::Operation> operation) {
+  return Internal::make<Transfer>(std::move(operation));
+}
 
 }  // namespace yonder

@@ -1,6 +1,5 @@
 #include "api/internal.hpp"
-#include "peer/node.hpp"
-#include "peer/session.hpp"
+#include "api/region_state.hpp"
 #include "yonder/region.hpp"
 
 namespace yonder {
@@ -8,7 +7,7 @@ namespace {
 
 struct MappingState {
   /// Keeps the region open, so that this process learns when the owner closes it.
-  std::shared_ptr<peer::Remote> remote;
+  std::shared_ptr<control::Remote> remote;
   std::shared_ptr<memory::View> view;
   std::string reason;
 };
@@ -17,10 +16,11 @@ struct MappingState {
 
 Mapping RemoteRegion::map(std::optional<Memory> gpu) const {
   auto mapped = std::make_shared<MappingState>();
-  mapped->remote = Internal::share<peer::Remote>(*this);
+  mapped->remote = Internal::share<control::Remote>(*this);
   mapped->remote->session().node().require_own_process();
+  const Memory memory = descriptor().memory;
   try {
-    mapped->view = mapped->remote->view(gpu.value_or(descriptor().memory));
+    mapped->view = mapped->remote->view(gpu.value_or(memory));
   } catch (const Error& failure) {
     if (failure.code() != ErrorCode::unsupported) {
       throw;
@@ -37,7 +37,7 @@ std::byte* Mapping::data() const noexcept {
 }
 
 std::uint64_t Mapping::size() const noexcept {
-  return data() != nullptr ? Internal::peek<MappingState>(*this)->remote->descriptor.size : 0;
+  return data() != nullptr ? Internal::peek<MappingState>(*this)->remote->descriptor().size : 0;
 }
 
 const std::string& Mapping::reason() const { return Internal::get<MappingState>(*this).reason; }

@@ -1,68 +1,130 @@
 #include "yonder/peer.hpp"
 
 #include "api/internal.hpp"
-#include "peer/link.hpp"
-#include "peer/node.hpp"
-#include "peer/session.hpp"
-#include "transfer/scheduler.hpp"
-#include "transfer/start.hpp"
+#include "engine/requests.hpp"
+#include "engine/start.hpp"
 
 namespace yonder {
 namespace {
 
-peer::Session& session_of(const Peer& peer) { return Internal::get<peer::Session>(peer); }
+using engine::Dispatcher;
+using Remotes = engine::OpenCall::Remotes;
 
-std::vector<RemoteRegion> open_wanted(const Peer& peer, std::vector<Descriptor> wanted) {
-  for (const Descriptor& descriptor : wanted) {
-    peer::require_short_name(descriptor.name);
+Dispatcher& session_of(const Peer& peer) { return Internal::get<Dispatcher>(peer); }
+
+/// Waits for the handshake if need be, and throws if that failed.
+const control::Terms& terms_of(const Peer& peer) {
+  Dispatcher& session = session_of(peer);
+  if (!session.ready()) {
+    session.node().require_own_process();
+    session.await_settled();
   }
+  if (!session.ready()) {
+    throw Error(session.error());
+  }
+  return session.terms();
+}
+
+Descriptor wanted_by(std::string_view name) {
+  control::require_short_name(name);
+  return {.name = std::string(name)};
+}
+
+Descriptor wanted_by(const Descriptor& descriptor) {
+  if (descriptor.id == 0) {
+    base::fail(ErrorCode::invalid_argument,
+               "the descriptor is blank; get one from Region::descriptor or Peer::list");
+  }
+  control::require_short_name(descriptor.name);
+  return descriptor;
+}
+
+/// Starts to open the regions, given by names or by descriptors. `result` turns them into a Value.
+template <typename Value, typename Wanted, typename Result>
+Future<Value> start_open(const Peer& peer, std::span<const Wanted> wanted, Result result) {
+  const auto session = Internal::share<Dispatcher>(peer);
+  session->node().require_own_process();
+  Remotes remotes;
+  remotes.reserve(wanted.size());
+  std::optional<Error> refusal;
+  for (const Wanted& region : wanted) {
+    Descriptor descriptor;
+    try {
+      descriptor = wanted_by(region);
+    } catch (const Error& failure) {
+      refusal = refusal.value_or(failure);
+    }
+    remotes.push_back(std::make_shared<control::Remote>(session, std::move(descriptor)));
+  }
+  const auto call =
+      std::make_shared<engine::OpenCall>(session->as_origin(), session->calls(), remotes);
+  refusal ? call->abort(*refusal) : session->submit(call);
+  return Internal::make_future<Value>(
+      call, [remotes = std::move(remotes), result] { return result(remotes); });
+}
+
+RemoteRegion only_region(const Remotes& remotes) {
+  return Internal::make<RemoteRegion>(remotes.front());
+}
+
+std::vector<RemoteRegion> all_regions(const Remotes& remotes) {
   std::vector<RemoteRegion> regions;
-  regions.reserve(wanted.size());
-  for (auto& remote :
-       peer::Session::open(Internal::share<peer::Session>(peer), std::move(wanted))) {
-    regions.push_back(Internal::make<RemoteRegion>(std::move(remote)));
+  regions.reserve(remotes.size());
+  for (const auto& remote : remotes) {
+    regions.push_back(Internal::make<RemoteRegion>(remote));
   }
   return regions;
 }
 
 Transfer start_batch(const Peer& peer, Access access, const Batch& batch,
                      const TransferOptions& options) {
-  auto plan = Internal::peek<transfer::Plan>(batch) != nullptr
-                  ? Internal::share<transfer::Plan>(batch)
-                  : nullptr;
-  return Internal::make<Transfer>(
-      transfer::start(session_of(peer), access, std::move(plan), options));
+  auto state = Internal::peek<engine::BatchState>(batch) != nullptr
+                   ? Internal::share<engine::BatchState>(batch)
+                   : nullptr;
+  return transfer_of(
+      engine::start(Internal::share<Dispatcher>(peer), access, std::move(state), options));
 }
 
 }  // namespace
 
-RemoteRegion Peer::open(std::string_view name) const {
-  return std::move(open_wanted(*this, {Descriptor{.name = std::string(name)}}).front());
+Future<RemoteRegion> Peer::open_async(std::string_view name) const {
+  return start_open<RemoteRegion, std::string_view>(*this, {&name, 1}, only_region);
 }
 
-RemoteRegion Peer::open(const Descriptor& descriptor) const {
-  return std::move(open_all(std::span(&descriptor, 1)).front());
+Future<RemoteRegion> Peer::open_async(const Descriptor& descriptor) const {
+  return start_open<RemoteRegion, Descriptor>(*this, {&descriptor, 1}, only_region);
 }
+
+Future<std::vector<RemoteRegion>> Peer::open_all_async(std::span<const std::string> names) const {
+  return start_open<std::vector<RemoteRegion>>(*this, names, all_regions);
+}
+
+Future<std::vector<RemoteRegion>> Peer::open_all_async(
+    std::span<const Descriptor> descriptors) const {
+  return start_open<std::vector<RemoteRegion>>(*this, descriptors, all_regions);
+}
+
+Future<std::vector<Descriptor>> Peer::list_async() const {
+  const auto session = Internal::share<Dispatcher>(*this);
+  const auto call =
+      std::make_shared<engine::ListCall>(session->as_origin(), session->calls(), session);
+  session->submit(call);
+  return Internal::make_future<std::vector<Descriptor>>(call, [call] { return call->regions(); });
+}
+
+RemoteRegion Peer::open(std::string_view name) const { return open_async(name).get(); }
+
+RemoteRegion Peer::open(const Descriptor& descriptor) const { return open_async(descriptor).get(); }
 
 std::vector<RemoteRegion> Peer::open_all(std::span<const std::string> names) const {
-  std::vector<Descriptor> wanted(names.size());
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    wanted[i].name = names[i];
-  }
-  return open_wanted(*this, std::move(wanted));
+  return open_all_async(names).get();
 }
 
 std::vector<RemoteRegion> Peer::open_all(std::span<const Descriptor> descriptors) const {
-  for (const Descriptor& descriptor : descriptors) {
-    if (descriptor.id == 0) {
-      base::fail(ErrorCode::invalid_argument,
-                 "the descriptor is blank; get one from Region::descriptor or Peer::list");
-    }
-  }
-  return open_wanted(*this, {descriptors.begin(), descriptors.end()});
+  return open_all_async(descriptors).get();
 }
 
-std::vector<Descriptor> Peer::list() const { return session_of(*this).list(); }
+std::vector<Descriptor> Peer::list() const { return list_async().get(); }
 
 Transfer Peer::read(const Batch& batch, const TransferOptions& options) const {
   return start_batch(*this, Access::read, batch, options);
@@ -80,18 +142,20 @@ Transfer Peer::notify(std::string_view message, const TransferOptions& options) 
 
 const std::string& Peer::address() const { return session_of(*this).address(); }
 
-const std::string& Peer::provider() const { return session_of(*this).parameters.provider; }
+const std::string& Peer::provider() const { return terms_of(*this).provider; }
 
-bool Peer::connected() const { return !session_of(*this).closed(); }
+std::uint64_t Peer::identity() const { return terms_of(*this).peer_identity; }
 
-Counters Peer::counters() const { return transfer::Scheduler::of(session_of(*this)).counters(); }
+bool Peer::connected() const { return session_of(*this).ready() && !session_of(*this).closed(); }
+
+Counters Peer::counters() const { return session_of(*this).counters(); }
 
 bool Peer::wait_for_disconnect(Duration patience) const {
   return session_of(*this).wait_until_closed(base::after(patience));
 }
 
 void Peer::disconnect() const {
-  peer::Session& session = session_of(*this);
+  control::Session& session = session_of(*this);
   session.node().require_own_process();
   session.close(Error(ErrorCode::disconnected, "the application closed the connection"));
 }

@@ -2,7 +2,7 @@
 
 #include "api/internal.hpp"
 #include "api/region_state.hpp"
-#include "transfer/start.hpp"
+#include "engine/start.hpp"
 
 namespace yonder {
 namespace {
@@ -41,25 +41,25 @@ void Region::begin_close() noexcept {
 // NOLINTNEXTLINE(bugprone-exception-escape): a session is always owned by a shared_ptr.
 void Region::close() noexcept {
   if (RegionState* exposed = own_state_of(*this)) {
-    const std::lock_guard lock(exposed->closing);
+    const base::Lock lock(exposed->closing);
     begin_close();
     exposed->exposure->finish_close();
   }
 }
 
 const Descriptor& RemoteRegion::descriptor() const {
-  return Internal::get<peer::Remote>(*this).descriptor;
+  return opened(Internal::get<control::Remote>(*this)).descriptor();
 }
 
 Transfer RemoteRegion::read(std::uint64_t offset, Span to, const TransferOptions& options) const {
-  return Internal::make<Transfer>(
-      transfer::start(Internal::share<peer::Remote>(*this), Access::read, offset, to, options));
+  return transfer_of(
+      engine::start(Internal::share<control::Remote>(*this), Access::read, offset, to, options));
 }
 
 Transfer RemoteRegion::write(std::uint64_t offset, ConstSpan from,
                              const TransferOptions& options) const {
-  return Internal::make<Transfer>(
-      transfer::start(Internal::share<peer::Remote>(*this), Access::write, offset, from, options));
+  return transfer_of(
+      engine::start(Internal::share<control::Remote>(*this), Access::write, offset, from, options));
 }
 
 }  // namespace yonder

@@ -1,21 +1,31 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
-#include "peer/catalog.hpp"
-#include "peer/node.hpp"
+#include "control/catalog.hpp"
+#include "control/node.hpp"
+#include "control/remote.hpp"
 
 namespace yonder {
 
 /// The state of a Region.
 struct RegionState {
-  RegionState(std::shared_ptr<peer::Node> owner, std::shared_ptr<peer::ExposedRegion> region)
+  RegionState(std::shared_ptr<control::Node> owner, std::shared_ptr<control::ExposedRegion> region)
       : node(std::move(owner)), exposure(std::move(region)) {}
 
-  std::shared_ptr<peer::Node> node;
-  std::shared_ptr<peer::ExposedRegion> exposure;
-  std::mutex closing;  ///< Makes a second caller of close() wait for the first.
+  std::shared_ptr<control::Node> node;
+  std::shared_ptr<control::ExposedRegion> exposure;
+  base::Mutex closing;  ///< Makes a second caller of close() wait for the first.
 };
+
+/// Waits for the owner's answer if need be, and throws if the region did not open.
+inline control::Remote& opened(control::Remote& remote) {
+  if (!remote.is_settled()) {
+    remote.session().node().require_own_process();
+    remote.await_settled();
+  }
+  remote.require_opened();
+  return remote;
+}
 
 }  // namespace yonder

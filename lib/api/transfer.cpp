@@ -1,135 +1,125 @@
 #include "yonder/transfer.hpp"
 
 #include "api/internal.hpp"
-#include "peer/node.hpp"
-#include "peer/session.hpp"
-#include "transfer/scheduler.hpp"
-#include "transfer/start.hpp"
+#include "engine/start.hpp"
 
 namespace yonder {
 namespace {
 
-using transfer::Job;
-using transfer::Scheduler;
+using engine::Operation;
 
 /// A transfer ends within this time after its deadline, unless the GPU's driver has stalled it.
 constexpr Duration stream_wait_grace = std::chrono::seconds(1);
 
-bool wait_until(Job& job, base::Time deadline) {
-  if (job.ended.is_set()) {
-    return true;
-  }
-  peer::Node& node = job.session->node();
-  node.require_own_process();
-  return node.worker(0).wait(job.ended, deadline);
-}
+// Every operation ends by its deadline, so this wait needs no deadline of its own.
+void wait_for_end(Operation& operation) { operation.wait_until(base::Time::max()); }
 
-// The scheduler ends every job by its deadline, so this wait needs no deadline of its own.
-void wait_for_end(Job& job) { wait_until(job, base::Time::max()); }
-
-void cancel_job(Job& job) {
-  if (!job.ended.is_set()) {
-    job.session->node().require_own_process();
-    Scheduler::of(*job.session).abort(job, {ErrorCode::cancelled, "the transfer was cancelled"});
+void cancel_operation(Operation& operation) {
+  if (!operation.has_ended()) {
+    operation.abort({ErrorCode::cancelled, "the transfer was cancelled"});
   }
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): cancel_job throws only in a forked child.
-void abandon(Job* job) noexcept {
-  if (job != nullptr && !job->ended.is_set() && !job->session->node().inherited()) {
-    cancel_job(*job);
-    wait_for_end(*job);
+// NOLINTNEXTLINE(bugprone-exception-escape): cancel_operation throws only in a forked child.
+void abandon(Operation* operation) noexcept {
+  if (operation != nullptr && !operation->has_ended() && !operation->origin->is_inherited()) {
+    cancel_operation(*operation);
+    wait_for_end(*operation);
   }
+}
+
+engine::Dispatcher& dispatcher_of(const Operation& operation) {
+  return static_cast<engine::Dispatcher&>(*operation.origin);  // NOLINT(*-downcast)
 }
 
 }  // namespace
 
 Transfer& Transfer::operator=(Transfer&& other) noexcept {
   if (this != &other) {
-    abandon(Internal::peek<Job>(*this));
+    abandon(Internal::peek<Operation>(*this));
     state_ = std::move(other.state_);
   }
   return *this;
 }
 
-Transfer::~Transfer() { abandon(Internal::peek<Job>(*this)); }
+Transfer::~Transfer() { abandon(Internal::peek<Operation>(*this)); }
 
 void Transfer::wait() const {
-  Job& job = Internal::get<Job>(*this);
-  wait_for_end(job);
-  if (job.error) {
-    throw Error(*job.error);
+  Operation& operation = Internal::get<Operation>(*this);
+  wait_for_end(operation);
+  if (operation.error) {
+    throw Error(*operation.error);
   }
 }
 
 void Transfer::wait(Duration timeout) const {
-  Job& job = Internal::get<Job>(*this);
-  if (!wait_until(job, base::after(timeout))) {
-    Scheduler::of(*job.session).abort(job, job.timeout_error(timeout));
+  Operation& operation = Internal::get<Operation>(*this);
+  if (!operation.has_ended() && !operation.wait_until(base::after(timeout))) {
+    operation.abort(operation.timeout_error(timeout));
   }
   wait();
 }
 
 Status Transfer::wait_for(Duration patience) const {
-  wait_until(Internal::get<Job>(*this), base::after(patience));
+  Internal::get<Operation>(*this).wait_until(base::after(patience));
   return status();
 }
 
 bool Transfer::wait_in(GpuStream stream, Kernels kernels) const {
-  Job& job = Internal::get<Job>(*this);
-  peer::Node& node = job.session->node();
-  node.require_own_process();
-  memory::Device& device = transfer::device_of(stream);
-  if (job.ended.is_set()) {
+  Operation& operation = Internal::get<Operation>(*this);
+  engine::Dispatcher& session = dispatcher_of(operation);
+  session.node().require_own_process();
+  memory::Device& device = engine::device_of(stream);
+  if (operation.has_ended()) {
     return true;
   }
+  auto* job = dynamic_cast<engine::Job*>(&operation);
   // shm makes GPU calls of its own, some of which wait for every stream.
-  const bool provider_uses_gpu = job.session->parameters.provider == "shm" &&
-                                 !job.session->registrar()->unsupported_reason(stream.gpu.kind);
-  // Each lane has a stream for either direction, and yonder::copy takes one.
+  const bool may_block_stream = job != nullptr && session.registrar() != nullptr &&
+                                (session.terms().provider != "shm" ||
+                                 session.registrar()->unsupported_reason(stream.gpu.kind));
+  // Each worker has a stream for either side, and yonder::copy takes one.
   const memory::StreamWaitOptions options{
-      .expiry = base::after(job.started, job.timeout) + stream_wait_grace,
+      .expiry = base::after(operation.started, operation.timeout) + stream_wait_grace,
       .kernels_are_loaded = kernels == Kernels::loaded,
-      .own_streams = 2 * node.settings().lanes + 1};
-  auto stream_wait = provider_uses_gpu ? nullptr : device.make_stream_wait(stream.handle, options);
+      .own_streams = 2 * session.node().settings().lanes + 1};
+  auto stream_wait = may_block_stream ? device.make_stream_wait(stream.handle, options) : nullptr;
   if (!stream_wait) {
-    wait_for_end(job);
+    wait_for_end(operation);
     return false;
   }
-  Scheduler::of(*job.session).add_stream_wait(job, std::move(stream_wait));
+  session.scheduler().add_stream_wait(*job, std::move(stream_wait));
   return true;
 }
 
 Status Transfer::status() const noexcept {
-  const auto* job = Internal::peek<Job>(*this);
-  if (job != nullptr && !job->ended.is_set()) {
+  const auto* operation = Internal::peek<Operation>(*this);
+  if (operation != nullptr && !operation->has_ended()) {
     return Status::pending;
   }
-  return job == nullptr || job->error ? Status::failed : Status::done;
+  return operation == nullptr || operation->error ? Status::failed : Status::done;
 }
 
 std::optional<Error> Transfer::error() const {
-  const Job& job = Internal::get<Job>(*this);
-  return job.ended.is_set() ? job.error : std::nullopt;
+  const Operation& operation = Internal::get<Operation>(*this);
+  return operation.has_ended() ? operation.error : std::nullopt;
 }
 
 Path Transfer::path() const {
-  const Job& job = Internal::get<Job>(*this);
-  return Scheduler::of(*job.session).path_of(job);
+  const Operation& operation = Internal::get<Operation>(*this);
+  engine::Dispatcher& session = dispatcher_of(operation);
+  const std::string provider = session.ready() ? session.terms().provider : "";
+  const auto* job = dynamic_cast<const engine::Job*>(&operation);
+  return job != nullptr ? session.scheduler().path_of(*job, provider) : Path{.provider = provider};
 }
 
-void Transfer::cancel() const { cancel_job(Internal::get<Job>(*this)); }
+void Transfer::cancel() const { cancel_operation(Internal::get<Operation>(*this)); }
 
 void Transfer::on_end(Callback callback) const {
-  const std::shared_ptr<Job> job = Internal::share<Job>(*this);
-  Scheduler::of(*job->session).set_callback(job, std::move(callback));
+  Internal::get<Operation>(*this).set_callback(std::move(callback));
 }
 
-void Transfer::report_end(std::uint64_t tag) const {
-  Job& job = Internal::get<Job>(*this);
-  job.session->node().require_own_process();
-  Scheduler::of(*job.session).set_tag(job, tag);
-}
+void Transfer::report_end(std::uint64_t tag) const { Internal::get<Operation>(*this).set_tag(tag); }
 
 void Transfer::detach() noexcept { state_.reset(); }
 

@@ -10,10 +10,10 @@ namespace yonder::base {
 /// A flag that is set once. It costs no system call unless a thread sleeps on it.
 class Latch {
  public:
-  [[nodiscard]] bool is_set() const { return state_.load(std::memory_order_acquire) == raised; }
+  [[nodiscard]] bool is_set() const { return state_ == raised; }
 
   void set() {
-    if (state_.exchange(raised, std::memory_order_acq_rel) == awaited) {
+    if (state_.exchange(raised) == awaited) {
       wake_sleepers();
     }
   }

@@ -3,38 +3,25 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
-#include <chrono>
-#include <memory>
-#include <system_error>
+#include <array>
+#include <string_view>
 
-#include "base/error.hpp"
+#include "base/mutex.hpp"
+#include "base/process.hpp"
 
 namespace yonder::base {
 namespace {
 
-std::recursive_timed_mutex guard_mutex;
-thread_local bool held_for_fork = false;
+constexpr std::array hooked{SIGINT, SIGTERM, SIGSEGV, SIGBUS, SIGILL, SIGABRT};
 
-// The wait is limited, because the guard's holder may need a lock that another fork handler took.
-void before_fork() {
-  held_for_fork =
-      guard_mutex.try_lock_until(std::chrono::system_clock::now() + std::chrono::seconds(10));
-}
+/// The application's handlers, which all guards share.
+struct SavedHandlers {
+  Mutex mutex;
+  unsigned guards GUARDED_BY(mutex) = 0;
+  std::array<struct sigaction, hooked.size()> actions GUARDED_BY(mutex){};
+};
 
-void after_fork_in_parent() {
-  if (held_for_fork) {
-    guard_mutex.unlock();
-  }
-}
-
-// A thread of the parent owns the mutex, so the child cannot unlock it and makes a new one.
-void after_fork_in_child() { std::construct_at(&guard_mutex); }
-
-std::recursive_timed_mutex& mutex_safe_across_fork() {
-  [[maybe_unused]] static const int watching =
-      pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-  return guard_mutex;
-}
+PerProcess<SavedHandlers> saved_handlers;
 
 /// Only these libraries' handlers are undone, because another of the application's threads may have
 /// installed a handler of its own while the guard lived.
@@ -50,51 +37,46 @@ bool is_from_fabric_library(const struct sigaction& action) {
          file.ends_with("-fi.so");
 }
 
+/// Puts back the handlers that a library has replaced, and saves those that the application has.
+void reconcile(SavedHandlers& saved) REQUIRES(saved.mutex) {
+  for (std::size_t i = 0; i < hooked.size(); ++i) {
+    struct sigaction current {};
+    sigaction(hooked[i], nullptr, &current);
+    if (saved.guards > 0 && current.sa_handler != saved.actions[i].sa_handler &&
+        is_from_fabric_library(current)) {
+      sigaction(hooked[i], &saved.actions[i], nullptr);
+    } else {
+      saved.actions[i] = current;
+    }
+  }
+}
+
 }  // namespace
 
-SignalGuard::SignalGuard() : exclusive_(mutex_safe_across_fork()) {
+SignalMask::SignalMask() {
   sigset_t blocked;
   sigfillset(&blocked);
   // Faults go to the thread that caused them, and profilers sample every thread.
   for (const int number : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS, SIGPROF}) {
     sigdelset(&blocked, number);
   }
-  pthread_sigmask(SIG_BLOCK, &blocked, &mask_);
-  for (std::size_t i = 0; i < hooked.size(); ++i) {
-    sigaction(hooked[i], nullptr, &handlers_[i]);
-  }
+  pthread_sigmask(SIG_BLOCK, &blocked, &before_);
+}
+
+SignalMask::~SignalMask() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+SignalGuard::SignalGuard() {
+  SavedHandlers& saved = saved_handlers.get();
+  const Lock lock(saved.mutex);
+  reconcile(saved);
+  ++saved.guards;
 }
 
 SignalGuard::~SignalGuard() {
-  for (std::size_t i = 0; i < hooked.size(); ++i) {
-    struct sigaction current {};
-    sigaction(hooked[i], nullptr, &current);
-    if (current.sa_handler != handlers_[i].sa_handler && is_from_fabric_library(current)) {
-      sigaction(hooked[i], &handlers_[i], nullptr);
-    }
-  }
-  pthread_sigmask(SIG_SETMASK, &mask_, nullptr);
-}
-
-std::thread start_thread(const std::string& name, std::function<void()> body) {
-  const SignalGuard guard;
-  try {
-    return std::thread([name, body = std::move(body)] {
-      pthread_setname_np(pthread_self(), name.c_str());
-      body();
-    });
-  } catch (const std::system_error& failure) {
-    fail(ErrorCode::out_of_resources, "cannot start a thread: ", failure.what(),
-         "; see 'ulimit -u'");
-  }
-}
-
-void finish_thread(std::thread& thread) {
-  if (thread.get_id() == std::this_thread::get_id()) {
-    thread.detach();
-  } else if (thread.joinable()) {
-    thread.join();
-  }
+  SavedHandlers& saved = saved_handlers.get();
+  const Lock lock(saved.mutex);
+  reconcile(saved);
+  --saved.guards;
 }
 
 }  // namespace yonder::base

@@ -3,7 +3,6 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 
 #include <algorithm>
 #include <array>
@@ -13,6 +12,7 @@
 #include <system_error>
 
 #include "base/error.hpp"
+#include "base/fork.hpp"
 
 namespace yonder::base {
 namespace {
@@ -57,31 +57,13 @@ void enable(const Fd& socket, int level, int option) {
 }
 
 Fd open_socket(const Address& address) {
-  Fd socket(::socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  Fd socket(open_for_this_process(
+      [&] { return ::socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); }));
   if (!socket) {
     throw system_error("open a socket");
   }
   enable(socket, IPPROTO_TCP, TCP_NODELAY);
   return socket;
-}
-
-/// Returns 0 once the socket has connected, or the errno of the failure.
-int finish_connecting(const Fd& socket, const Address& address, Time deadline) {
-  if (connect(socket.get(), address.data(), address.size()) != 0 && errno != EINPROGRESS) {
-    return errno;
-  }
-  pollfd wanted{socket.get(), POLLOUT, 0};
-  int ready = 0;
-  do {
-    const timespec left = to_timespec(std::max<Duration>(deadline - Clock::now(), {}));
-    ready = ppoll(&wanted, 1, &left, nullptr);
-  } while (ready < 0 && errno == EINTR);
-  int number = ETIMEDOUT;
-  socklen_t size = sizeof number;
-  if (ready > 0) {
-    getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &number, &size);
-  }
-  return number;
 }
 
 template <typename Getter>
@@ -175,7 +157,8 @@ Fd listen_on(const Address& address) {
 }
 
 Fd accept_from(const Fd& listener) {
-  Fd socket(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  Fd socket(open_for_this_process(
+      [&] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); }));
   if (socket) {
     enable(socket, IPPROTO_TCP, TCP_NODELAY);
   } else if (errno != EAGAIN && errno != ECONNABORTED && errno != EINTR) {
@@ -184,31 +167,31 @@ Fd accept_from(const Fd& listener) {
   return socket;
 }
 
-Fd start_connecting(const Address& address) {
+Fd start_connecting(const Address& address, std::string_view name) {
   Fd socket = open_socket(address);
-  (void)connect(socket.get(), address.data(), address.size());
+  if (connect(socket.get(), address.data(), address.size()) != 0 && errno != EINPROGRESS) {
+    throw connect_error(name, errno);
+  }
   return socket;
 }
 
-Fd connect_to(std::string_view address, Time deadline) {
-  int first_failure = 0;
-  for (const Address& candidate : Address::resolve(address)) {
-    if (first_failure != 0 && Clock::now() >= deadline) {
-      break;
-    }
-    Fd socket = open_socket(candidate);
-    const int number = finish_connecting(socket, candidate, deadline);
-    if (number == 0) {
-      return socket;
-    }
-    first_failure = first_failure != 0 ? first_failure : number;
+bool has_connected(const Fd& socket, std::string_view name) {
+  int number = 0;
+  socklen_t size = sizeof number;
+  getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &number, &size);
+  if (number != 0) {
+    throw connect_error(name, number);
   }
-  if (first_failure == ECONNREFUSED) {
-    fail(ErrorCode::connection_refused, "connection to ", address,
-         " refused: nothing listens there; check that the owner runs, and its address");
+  return Address::remote_end(socket.get()).family() != AF_UNSPEC;
+}
+
+Error connect_error(std::string_view name, int number) {
+  if (number == ECONNREFUSED) {
+    return error(ErrorCode::connection_refused, "connection to ", name,
+                 " refused: nothing listens there; check that the owner runs, and its address");
   }
-  fail(first_failure == ETIMEDOUT ? ErrorCode::timed_out : ErrorCode::unreachable,
-       "cannot connect to ", address, ": ", std::generic_category().message(first_failure));
+  return error(number == ETIMEDOUT ? ErrorCode::timed_out : ErrorCode::unreachable,
+               "cannot connect to ", name, ": ", std::generic_category().message(number));
 }
 
 }  // namespace yonder::base

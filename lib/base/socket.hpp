@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/clock.hpp"
 #include "base/fd.hpp"
+#include "yonder/error.hpp"
 
 namespace yonder::base {
 
@@ -37,14 +37,16 @@ class Address {
   sockaddr_storage storage_{};
 };
 
-// All these sockets are non-blocking, close on exec and send without delay.
+// All these sockets are non-blocking, send without delay, and stay out of child processes.
 
 Fd listen_on(const Address& address);
 /// Returns an empty Fd if no connection is waiting.
 Fd accept_from(const Fd& listener);
-/// Returns at once. A failure shows when the socket is used.
-Fd start_connecting(const Address& address);
-/// Tries each address of "HOST:PORT".
-Fd connect_to(std::string_view address, Time deadline);
+/// Returns at once. `name` is the address as the user gave it, for errors.
+Fd start_connecting(const Address& address, std::string_view name);
+/// Returns false while the socket is still connecting, and throws if that has failed.
+bool has_connected(const Fd& socket, std::string_view name);
+/// Makes the error for an attempt that ended with this errno.
+Error connect_error(std::string_view name, int number);
 
 }  // namespace yonder::base

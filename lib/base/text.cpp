@@ -1,7 +1,10 @@
 #include "base/text.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <cstdlib>
+
+#include "yonder/error.hpp"
 
 namespace yonder::base {
 namespace {
@@ -87,6 +90,20 @@ std::string lower_case(std::string_view text) {
 std::string environment(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
   return value == nullptr ? "" : value;
+}
+
+std::optional<std::uint64_t> number_from(const char* variable) {
+  const std::string text = environment(variable);
+  if (text.empty()) {
+    return std::nullopt;
+  }
+  std::uint64_t value = 0;
+  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (problem != std::errc() || end != text.data() + text.size()) {
+    throw Error(ErrorCode::invalid_argument,
+                concat(variable, " is ", quote(text), "; use a plain whole number"));
+  }
+  return value;
 }
 
 }  // namespace yonder::base

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -30,5 +32,7 @@ std::string lower_case(std::string_view text);
 
 /// Returns the variable's value, or "" if it is not set.
 std::string environment(const char* name);
+/// Returns the variable's value, or nothing if it is not set. Throws if it is no whole number.
+std::optional<std::uint64_t> number_from(const char* variable);
 
 }  // namespace yonder::base

@@ -92,6 +92,10 @@ const char* yonder_context_address(const yonder_context* context) {
   return context != nullptr ? context->value.address().c_str() : "";
 }
 
+yonder_code yonder_context_identity(const yonder_context* context, uint64_t* identity) {
+  return give(identity, [&] { return YONDER_GIVEN(context)->value.identity(); });
+}
+
 yonder_code yonder_context_counters(const yonder_context* context, yonder_counters* counters) {
   return give_struct(counters, [&] { return to_c(YONDER_GIVEN(context)->value.counters()); });
 }
@@ -142,7 +146,13 @@ const char* yonder_peer_address(const yonder_peer* peer) {
 }
 
 const char* yonder_peer_provider(const yonder_peer* peer) {
-  return peer != nullptr ? peer->value.provider().c_str() : "";
+  const char* provider = "";
+  attempt([&] { provider = YONDER_GIVEN(peer)->value.provider().c_str(); });
+  return provider;
+}
+
+yonder_code yonder_peer_identity(const yonder_peer* peer, uint64_t* identity) {
+  return give(identity, [&] { return YONDER_GIVEN(peer)->value.identity(); });
 }
 
 yonder_code yonder_peer_counters(const yonder_peer* peer, yonder_counters* counters) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "yonder/yonder.h"
@@ -31,7 +32,14 @@ struct yonder_batch {
   yonder::Batch value;
 };
 struct yonder_transfer {
-  yonder::Transfer value;
+  [[nodiscard]] const yonder::Transfer& get() const {
+    return std::visit(
+        [](const yonder::Transfer& any) -> auto& { return any; }, value);
+  }
+
+  std::variant<yonder::Transfer, yonder::Future<yonder::Peer>, yonder::Future<yonder::RemoteRegion>,
+               yonder::Future<std::uint64_t>>
+      value;
 };
 struct yonder_descriptor {
   yonder::Descriptor value;

@@ -162,7 +162,9 @@ yonder_code yonder_open_descriptors(const yonder_peer* peer, yonder_descriptor* 
 }
 
 uint64_t yonder_remote_size(const yonder_remote* remote) {
-  return remote != nullptr ? remote->value.size() : 0;
+  uint64_t size = 0;
+  attempt([&] { size = YONDER_GIVEN(remote)->value.size(); });
+  return size;
 }
 
 yonder_code yonder_remote_descriptor(const yonder_remote* remote, yonder_descriptor** descriptor) {

@@ -116,14 +116,14 @@ yonder_code yonder_notify(const yonder_peer* peer, const void* message, size_t s
 
 yonder_code yonder_transfer_wait(const yonder_transfer* transfer, int64_t timeout) {
   return attempt([&] {
-    const Transfer& awaited = YONDER_GIVEN(transfer)->value;
+    const Transfer& awaited = YONDER_GIVEN(transfer)->get();
     timeout == 0 ? awaited.wait() : awaited.wait(Duration(timeout));
   });
 }
 
 int32_t yonder_transfer_wait_for(const yonder_transfer* transfer, int64_t patience) {
   Status status = Status::failed;
-  attempt([&] { status = YONDER_GIVEN(transfer)->value.wait_for(Duration(patience)); });
+  attempt([&] { status = YONDER_GIVEN(transfer)->get().wait_for(Duration(patience)); });
   return static_cast<int32_t>(status);
 }
 
@@ -132,7 +132,7 @@ yonder_code yonder_transfer_wait_in(const yonder_transfer* transfer, yonder_stre
   int unwanted = 0;
   return give(held != nullptr ? held : &unwanted, [&] {
     const Kernels kernels = kernels_are_loaded != 0 ? Kernels::loaded : Kernels::may_be_new;
-    return YONDER_GIVEN(transfer)->value.wait_in(stream_of(stream), kernels) ? 1 : 0;
+    return YONDER_GIVEN(transfer)->get().wait_in(stream_of(stream), kernels) ? 1 : 0;
   });
 }
 
@@ -140,7 +140,7 @@ yonder_code yonder_transfer_path(const yonder_transfer* transfer, yonder_path* p
   return give_struct(path, [&] {
     thread_local Path kept;
     thread_local std::string text;
-    kept = YONDER_GIVEN(transfer)->value.path();
+    kept = YONDER_GIVEN(transfer)->get().path();
     text = to_string(kept);
     return yonder_path{.struct_size = 0,
                        .route = static_cast<int32_t>(kept.route),
@@ -154,7 +154,7 @@ yonder_code yonder_transfer_path(const yonder_transfer* transfer, yonder_path* p
 }
 
 yonder_code yonder_transfer_cancel(const yonder_transfer* transfer) {
-  return attempt([&] { YONDER_GIVEN(transfer)->value.cancel(); });
+  return attempt([&] { YONDER_GIVEN(transfer)->get().cancel(); });
 }
 
 yonder_code yonder_transfer_on_end(const yonder_transfer* transfer,
@@ -163,7 +163,7 @@ yonder_code yonder_transfer_on_end(const yonder_transfer* transfer,
                                    void* user) {
   return attempt([&] {
     YONDER_GIVEN(callback);
-    YONDER_GIVEN(transfer)->value.on_end([callback, user](const Error* error) {
+    YONDER_GIVEN(transfer)->get().on_end([callback, user](const Error* error) {
       callback(user, error != nullptr ? static_cast<yonder_code>(error->code()) : YONDER_OK,
                error != nullptr ? error->what() : "");
     });
@@ -171,12 +171,13 @@ yonder_code yonder_transfer_on_end(const yonder_transfer* transfer,
 }
 
 yonder_code yonder_transfer_report_end(const yonder_transfer* transfer, uint64_t tag) {
-  return attempt([&] { YONDER_GIVEN(transfer)->value.report_end(tag); });
+  return attempt([&] { YONDER_GIVEN(transfer)->get().report_end(tag); });
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the variant always has a value
 void yonder_transfer_detach(yonder_transfer* transfer) {
   if (transfer != nullptr) {
-    transfer->value.detach();
+    std::visit([](Transfer& any) { any.detach(); }, transfer->value);
   }
   delete transfer;
 }

@@ -1,54 +1,39 @@
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "base/bytes.hpp"
-#include "base/random.hpp"
-#include "fabric/domain.hpp"
+#include "fabric/rail.hpp"
 #include "fabric/registrar.hpp"
+#include "fabric/rma_request.hpp"
 
 namespace yonder::fabric {
 
-struct EndpointState;
-
-/// One read or write of any size. The caller keeps it in place until it completes.
-class RmaRequest {
- public:
-  bool write = false;
-  std::byte* local = nullptr;
-  void* local_descriptor = nullptr;
-  std::uint64_t remote_address = 0;
-  std::uint64_t remote_key = 0;
-  std::uint64_t size = 0;
-
-  /// Domain::poll calls this once the bytes are in place, which for a write means at the target.
-  virtual void on_complete() = 0;
-
-  virtual ~RmaRequest() = default;
-
- private:
-  friend struct EndpointState;
-  std::uint64_t posted_ = 0;
-  unsigned outstanding_ = 0;
-  bool fencing_ = false;
-  RmaRequest* next_ = nullptr;
-};
-
-/// The data connection to one peer, over either endpoint type. Each peer has its own, because
-/// closing an endpoint is the only way to stop operations that were posted: once this is destroyed,
-/// its requests are dropped without completing.
+/// The data connection to one peer, over either endpoint type. Closing it is the only way to stop
+/// operations that were posted. The thread that polls the rail makes all calls, and none blocks.
 ///
-/// The acceptor sends its connect_info() to the dialer, which passes it to dial(). Then each side,
-/// once is_up(), sends its endpoint_info() to the other's set_peer_info(). With FI_EP_RDM, the
-/// acceptor is up only after its set_peer_info().
+/// The acceptor calls invite() after Rail::listen(), and the dialer passes the invitation to
+/// dial(). Then each side sends what on_endpoint_up() gives to the other's set_peer(). With
+/// FI_EP_RDM, the acceptor is up only after its set_peer().
 class Endpoint {
  public:
-  /// These are called from inside Domain and Endpoint, so they must not destroy the endpoint.
+  /// The address of an FI_EP_RDM endpoint, and the key of the word that a peer reads to flush.
+  struct Contact {
+    base::Bytes address;
+    RemoteKey key;
+  };
+
+  /// These are called from inside Rail and Endpoint, so they must not destroy the endpoint.
   class Observer {
    public:
-    virtual void on_endpoint_up() = 0;
+    /// Runs `work` on a thread that may block, after earlier work of this endpoint. Then the
+    /// polling thread runs `then`, with what the work threw.
+    virtual void run_blocking(std::function<void()> work,
+                              std::function<void(const Error*)> then) = 0;
+    /// The invitation has the address to dial, and a secret that admits one connection.
+    virtual void on_invitation(const base::Bytes& invitation) = 0;
+    virtual void on_endpoint_up(const Contact& own) = 0;
     /// Requests may be posted from now on.
     virtual void on_endpoint_usable() = 0;
     virtual void on_endpoint_broken(const Error& error) = 0;
@@ -56,29 +41,29 @@ class Endpoint {
     virtual ~Observer() = default;
   };
 
-  Endpoint(Domain& domain, Observer& observer);
+  Endpoint(Rail& rail, Observer& observer);
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
+  /// Destroy it only once is_closed().
   ~Endpoint();
 
-  /// Returns the address to dial, with a secret that admits one connection.
-  base::Bytes connect_info();
-  void dial(base::ByteView connect_info);
-  [[nodiscard]] bool is_up() const;
-  base::Bytes endpoint_info();
-  void set_peer_info(base::ByteView endpoint_info);
+  void invite();
+  void dial(base::ByteView invitation);
+  void set_peer(const Contact& peer);
+  /// Begins to close. No request completes from now on, but the provider may use their memory until
+  /// is_closed().
+  void close();
+  [[nodiscard]] bool is_closed() const;
 
-  /// Returns null until is_up().
+  /// Valid once the endpoint is usable.
   [[nodiscard]] const std::shared_ptr<Registrar>& registrar() const;
   void post(RmaRequest& request);
   /// Whether requests are under way.
   [[nodiscard]] bool busy() const;
 
  private:
-  std::unique_ptr<EndpointState> state_;
+  struct State;
+  const std::unique_ptr<State> state_;
 };
-
-void put_key(base::Writer& out, const RemoteKey& key);
-RemoteKey get_key(base::Reader& in);
 
 }  // namespace yonder::fabric

@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <fstream>
 
-#include "fabric/library.hpp"
-
 namespace yonder::fabric {
 namespace {
 
@@ -24,11 +22,6 @@ int descriptor_table_size() {
 }
 
 }  // namespace
-
-bool must_hang_up_before_closing(const Offer& provider) {
-  return provider.libfabric_version < FI_VERSION(1, 18) &&
-         (provider.name == "tcp" || provider.name.starts_with("tcp;"));
-}
 
 // libfabric does not give its sockets out, so they are found by their addresses.
 void hang_up(const std::function<bool(const base::Address&, const base::Address&)>& matches) {

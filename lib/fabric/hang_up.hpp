@@ -3,14 +3,12 @@
 #include <functional>
 
 #include "base/socket.hpp"
-#include "fabric/providers.hpp"
 
 // Before libfabric 1.18, closing a tcp endpoint while a read's answer is half received frees that
 // read twice. The queue that all peers share is then corrupt, and under rxm the process crashes.
-// The same read fails cleanly if its socket ends first.
+// The sockets provider crashes if a read's answer arrives while its endpoint closes. In both, the
+// read fails cleanly if its socket ends first.
 namespace yonder::fabric {
-
-bool must_hang_up_before_closing(const Offer& provider);
 
 /// Stops reception on those of this process's connections whose two ends `matches` accepts.
 void hang_up(

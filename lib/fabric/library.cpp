@@ -6,9 +6,9 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
-#include "base/signals.hpp"
+#include "base/process.hpp"
 #include "base/text.hpp"
-#include "fabric/close_on_exec.hpp"
+#include "fabric/socket_hooks.hpp"
 
 namespace yonder::fabric {
 namespace {
@@ -58,7 +58,7 @@ Libfabric load() {
   }
 // ThreadSanitizer would see libfabric open descriptors, but not close them.
 #ifndef __SANITIZE_THREAD__
-  close_its_descriptors_on_exec(handle);
+  hook_sockets(handle);
 #endif
   return {
       .getinfo = find<decltype(&fi_getinfo)>(handle, "fi_getinfo"),
@@ -72,7 +72,11 @@ Libfabric load() {
   };
 }
 
+base::PerProcess<base::Mutex> discovery_mutex;
+
 }  // namespace
+
+DiscoveryLock::DiscoveryLock() : lock_(discovery_mutex.get()) {}
 
 const Libfabric& library() {
   static const Libfabric loaded = load();

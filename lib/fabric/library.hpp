@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/mutex.hpp"
+#include "base/signals.hpp"
 #include "yonder/error.hpp"
 
 namespace yonder::fabric {
@@ -26,6 +28,17 @@ struct Libfabric {
 };
 
 const Libfabric& library();
+
+/// Providers set up process-wide state in fi_getinfo and as domains open, so one thread at a time
+/// makes those calls.
+class DiscoveryLock {
+ public:
+  DiscoveryLock();
+
+ private:
+  base::SignalGuard signals_;
+  base::Lock<base::Mutex> lock_;
+};
 
 /// Formats a version, such as "1.17".
 std::string version_text(std::uint32_t version);

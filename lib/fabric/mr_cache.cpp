@@ -2,20 +2,31 @@
 
 namespace yonder::fabric {
 
-MrCache::Outcome MrCache::with(Registrar& registrar) {
-  if (range_.device != nullptr) {
-    if (const base::Reason& fallback_reason =
-            registrar.unsupported_reason(range_.device->memory().kind)) {
-      return {nullptr, fallback_reason, ErrorCode::fabric_failure};
-    }
+std::optional<MrCache::Outcome> MrCache::find(const Registrar& registrar) const {
+  if (range_.size == 0) {
+    return Outcome();
   }
-  const std::lock_guard lock(mutex_);
+  if (const base::Reason& fallback_reason =
+          registrar.unsupported_reason(memory::memory_of(range_.device).kind)) {
+    return Outcome{nullptr, fallback_reason, ErrorCode::fabric_failure};
+  }
+  const base::Lock lock(mutex_);
   for (const CachedMr& entry : entries_) {
     if (entry.registrar.get() == &registrar) {
-      return {entry.region.get(), entry.reason, entry.code};
+      return Outcome{entry.region.get(), entry.reason, entry.code};
     }
   }
-  std::erase_if(entries_, [](const CachedMr& entry) { return entry.registrar->closed(); });
+  return std::nullopt;
+}
+
+MrCache::Outcome MrCache::with(Registrar& registrar) {
+  if (std::optional<Outcome> known = find(registrar)) {
+    return std::move(*known);
+  }
+  const base::Lock one_at_a_time(adding_);
+  if (std::optional<Outcome> known = find(registrar)) {
+    return std::move(*known);
+  }
   CachedMr entry;
   entry.registrar = registrar.shared_from_this();
   try {
@@ -24,6 +35,8 @@ MrCache::Outcome MrCache::with(Registrar& registrar) {
     entry.reason = base::reason(failure.what());
     entry.code = failure.code();
   }
+  const base::Lock lock(mutex_);
+  std::erase_if(entries_, [](const CachedMr& old) { return old.registrar->is_retired(); });
   const CachedMr& kept = entries_.emplace_back(std::move(entry));
   return {kept.region.get(), kept.reason, kept.code};
 }
@@ -31,7 +44,7 @@ MrCache::Outcome MrCache::with(Registrar& registrar) {
 const Mr& MrCache::require(Registrar& registrar) {
   const Outcome outcome = with(registrar);
   if (outcome.region == nullptr) {
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     std::erase_if(entries_, [](const CachedMr& entry) { return !entry.region; });
     throw Error(outcome.code, *outcome.reason);
   }
@@ -39,8 +52,10 @@ const Mr& MrCache::require(Registrar& registrar) {
 }
 
 void MrCache::clear() {
-  const std::lock_guard lock(mutex_);
-  entries_.clear();
+  // Closing a region is slow, so the entries outlive the lock.
+  std::vector<CachedMr> closing;
+  const base::Lock lock(mutex_);
+  closing.swap(entries_);
 }
 
 }  // namespace yonder::fabric

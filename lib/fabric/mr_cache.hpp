@@ -1,10 +1,10 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
+#include "base/mutex.hpp"
 #include "base/reason.hpp"
 #include "fabric/registrar.hpp"
 
@@ -13,8 +13,9 @@ namespace yonder::fabric {
 /// Keeps one range's registrations: one for each Registrar, made on first use. Thread-safe.
 class MrCache {
  public:
+  /// For an empty range, which libfabric does not register, there is neither a region nor a reason.
   struct Outcome {
-    const Mr* region = nullptr;  ///< Valid until the registrar closes or clear() is called.
+    const Mr* region = nullptr;  ///< Valid until the registrar retires or clear() is called.
     base::Reason reason;         ///< Why there is no region.
     ErrorCode code{};
   };
@@ -23,12 +24,14 @@ class MrCache {
 
   [[nodiscard]] const Range& range() const { return range_; }
 
+  /// Returns what with() would, or nothing if with() would have to register. It never blocks.
+  [[nodiscard]] std::optional<Outcome> find(const Registrar& registrar) const EXCLUDES(mutex_);
   /// Returns the range's registration with `registrar`. A failure is cached too, because a provider
   /// can be slow to refuse.
-  Outcome with(Registrar& registrar);
+  Outcome with(Registrar& registrar) EXCLUDES(adding_, mutex_);
   /// Like with(), but throws a failure and does not cache it.
-  const Mr& require(Registrar& registrar);
-  void clear();
+  const Mr& require(Registrar& registrar) EXCLUDES(adding_, mutex_);
+  void clear() EXCLUDES(mutex_);
 
  private:
   struct CachedMr {
@@ -40,8 +43,9 @@ class MrCache {
 
   const Range range_;
   const MrAccess use_;
-  std::mutex mutex_;
-  std::vector<CachedMr> entries_;
+  base::Mutex adding_;
+  mutable base::Mutex mutex_;
+  std::vector<CachedMr> entries_ GUARDED_BY(mutex_);
 };
 
 }  // namespace yonder::fabric

@@ -4,7 +4,6 @@
 #include <array>
 #include <cstring>
 
-#include "base/signals.hpp"
 #include "base/text.hpp"
 #include "fabric/library.hpp"
 #include "fabric/registrar.hpp"
@@ -33,7 +32,7 @@ Info make_hints(std::uint64_t extra_caps) {
 
 /// Calls fi_getinfo, and returns null if nothing matches.
 Info query(const std::string& host, const fi_info& hints) {
-  const base::SignalGuard guard;
+  const DiscoveryLock lock;
   fi_info* list = nullptr;
   const int result = library().getinfo(library().api_version, host.empty() ? nullptr : host.c_str(),
                                        nullptr, host.empty() ? 0 : FI_SOURCE, &hints, &list);
@@ -150,7 +149,7 @@ bool Provider::confirms_delivery() const {
 }
 
 const std::vector<Provider>& Providers::on_host(const std::string& host) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   auto known = by_host_.find(host);
   if (known == by_host_.end()) {
     known = by_host_.emplace(host, discover(host, filter_)).first;

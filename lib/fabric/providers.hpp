@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "base/mutex.hpp"
 #include "base/socket.hpp"
 
 struct fi_info;
@@ -70,8 +70,8 @@ class Providers {
   const std::vector<Provider>& on_host(const std::string& host);
 
   const std::string filter_;
-  std::mutex mutex_;
-  std::map<std::string, std::vector<Provider>> by_host_;
+  base::Mutex mutex_;
+  std::map<std::string, std::vector<Provider>> by_host_ GUARDED_BY(mutex_);
 };
 
 }  // namespace yonder::fabric

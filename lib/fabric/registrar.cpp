@@ -13,10 +13,6 @@
 namespace yonder::fabric {
 namespace {
 
-Memory memory_of(const Range& range) {
-  return range.device != nullptr ? range.device->memory() : Memory::host();
-}
-
 std::uint64_t access_flags(MrAccess use) {
   return (use.destination ? FI_READ : 0) | (use.source ? FI_WRITE : 0) |
          (use.remote_read ? FI_REMOTE_READ : 0) | (use.remote_write ? FI_REMOTE_WRITE : 0);
@@ -63,7 +59,7 @@ Mr::~Mr() {
   if (registrar_->fork_detector_.inherited()) {
     return;
   }
-  const std::lock_guard lock(registrar_->mutex_);
+  const base::Lock lock(registrar_->mutex_);
   registrar_->regions_.erase(this);
   if (region_ != nullptr) {
     fi_close(&region_->fid);
@@ -143,20 +139,21 @@ Registrar::Registrar(const fi_info& info, fid_domain* domain, fid_ep* endpoint)
                            check_device_support(info, Memory::Kind::sim)} {}
 
 std::unique_ptr<Mr> Registrar::add(const Range& range, MrAccess use) {
-  if (const base::Reason& reason = unsupported_reason(memory_of(range).kind)) {
+  if (const base::Reason& reason = unsupported_reason(memory::memory_of(range.device).kind)) {
     throw Error(ErrorCode::fabric_failure, *reason);
   }
   std::unique_ptr<Mr> result(new Mr);
   result->registrar_ = shared_from_this();
 
   // Pinning can take seconds, so it runs unlocked, and close() waits for it.
-  std::unique_lock lock(mutex_);
-  if (closed_) {
-    base::fail(ErrorCode::disconnected, "the connection is closed");
+  {
+    const base::Lock lock(mutex_);
+    if (closed_) {
+      base::fail(ErrorCode::disconnected, "the connection is closed");
+    }
+    regions_.insert(result.get());
+    ++adding_;
   }
-  regions_.insert(result.get());
-  ++adding_;
-  lock.unlock();
   std::exception_ptr failure;
   try {
     open_region(*result, range, use);
@@ -164,9 +161,11 @@ std::unique_ptr<Mr> Registrar::add(const Range& range, MrAccess use) {
   } catch (...) {
     failure = std::current_exception();
   }
-  lock.lock();
-  --adding_;
-  idle_.notify_all();
+  {
+    const base::Lock lock(mutex_);
+    --adding_;
+    idle_.notify_all();
+  }
   if (failure) {
     std::rethrow_exception(failure);
   }
@@ -240,9 +239,9 @@ std::uint64_t Registrar::pick_key() const {
 }
 
 void Registrar::refuse(const Range& range, int result) const {
-  const std::string text =
-      base::concat(provider_, " cannot register ", range.size, " bytes of ",
-                   to_string(memory_of(range)), " memory: ", library().strerror(-result));
+  const std::string text = base::concat(provider_, " cannot register ", range.size, " bytes of ",
+                                        to_string(memory::memory_of(range.device)),
+                                        " memory: ", library().strerror(-result));
   rlimit limit{};
   if ((result == -FI_ENOMEM || result == -FI_EPERM) && range.device == nullptr &&
       getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
@@ -267,9 +266,11 @@ ImportedKey Registrar::import(const RemoteKey& key) {
 }
 
 void Registrar::close() {
-  std::unique_lock lock(mutex_);
+  const base::Lock lock(mutex_);
   closed_ = true;
-  idle_.wait(lock, [&] { return adding_ == 0; });
+  while (adding_ > 0) {
+    idle_.wait(mutex_);
+  }
   for (Mr* entry : regions_) {
     if (entry->region_ != nullptr) {
       fi_close(&std::exchange(entry->region_, nullptr)->fid);

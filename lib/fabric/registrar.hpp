@@ -2,15 +2,14 @@
 
 #include <array>
 #include <atomic>
-#include <condition_variable>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <unordered_set>
 #include <vector>
 
+#include "base/mutex.hpp"
 #include "base/process.hpp"
 #include "base/reason.hpp"
 #include "memory/device.hpp"
@@ -116,8 +115,10 @@ class Registrar : public std::enable_shared_from_this<Registrar> {
   ImportedKey import(const RemoteKey& key);
   /// Closes all its regions, as libfabric demands before their endpoint or domain closes.
   void close();
+  /// Says, after close(), that nothing looks at its regions any more, so caches may drop them.
+  void retire() { retired_ = true; }
 
-  [[nodiscard]] bool closed() const { return closed_; }
+  [[nodiscard]] bool is_retired() const { return retired_; }
   /// Whether local buffers in this memory must be registered.
   [[nodiscard]] bool wants_local(const memory::Device* device) const {
     return registers_local_ || device != nullptr;
@@ -144,11 +145,12 @@ class Registrar : public std::enable_shared_from_this<Registrar> {
   fid_ep* const endpoint_;
   std::array<base::Reason, 4> unsupported_reasons_;
 
-  std::mutex mutex_;
-  std::condition_variable idle_;
-  std::unordered_set<Mr*> regions_;
-  unsigned adding_ = 0;
-  std::atomic<bool> closed_ = false;
+  base::Mutex mutex_;
+  base::CondVar idle_;
+  std::unordered_set<Mr*> regions_ GUARDED_BY(mutex_);
+  unsigned adding_ GUARDED_BY(mutex_) = 0;
+  bool closed_ GUARDED_BY(mutex_) = false;
+  std::atomic<bool> retired_ = false;
 };
 
 }  // namespace yonder::fabric

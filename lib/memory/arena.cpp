@@ -121,6 +121,13 @@ FileMapping::FileMapping(const Extent& extent, int protection) : size_(extent.si
 
 FileMapping::~FileMapping() { munmap(data_, size_); }
 
+void FileMapping::make_private(const Extent* extent, int protection) noexcept {
+  const int flags = MAP_PRIVATE | MAP_NORESERVE | MAP_FIXED;
+  (void)(extent != nullptr ? mmap(data_, size_, protection, flags, extent->file->get(),
+                                  static_cast<off_t>(extent->offset))
+                           : mmap(data_, size_, protection, flags | MAP_ANONYMOUS, -1, 0));
+}
+
 Extent Arena::carve(std::uint64_t size) {
   const std::uint64_t alignment = alignment_for(size);
   const std::uint64_t length = round_up(size, page_size());
@@ -130,7 +137,7 @@ Extent Arena::carve(std::uint64_t size) {
                " bytes of shared memory: the file size limit is ", limit,
                " bytes, raise it with 'ulimit -f'");
   }
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   if (!file_ || !fits(round_up(end_, alignment), length, limit)) {
     file_ = create_file(name_);
     end_ = sizeof(ArenaHandle::nonce);

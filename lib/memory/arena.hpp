@@ -3,11 +3,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "base/bytes.hpp"
 #include "base/fd.hpp"
+#include "base/mutex.hpp"
 #include "base/process.hpp"
 #include "memory/capacity.hpp"
 
@@ -31,6 +31,9 @@ class FileMapping {
 
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] std::uint64_t size() const { return size_; }
+  /// Stops sharing the pages. They become copy-on-write pages of `extent`, or zeros if that is
+  /// null. The change is one step, so no access can fault.
+  void make_private(const Extent* extent, int protection) noexcept;
 
  private:
   std::byte* data_ = nullptr;
@@ -49,9 +52,9 @@ class Arena {
 
  private:
   std::string name_;
-  std::mutex mutex_;
-  std::shared_ptr<const base::Fd> file_;
-  std::uint64_t end_ = 0;
+  base::Mutex mutex_;
+  std::shared_ptr<const base::Fd> file_ GUARDED_BY(mutex_);
+  std::uint64_t end_ GUARDED_BY(mutex_) = 0;
 };
 
 /// Owns the pages of an extent of this process's arena.

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/error.hpp"
-#include "memory/device.hpp"
+#include "memory/lookup.hpp"
 #include "memory/range.hpp"
 #include "yonder/memory.hpp"
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -10,6 +11,8 @@
 #include "base/bytes.hpp"
 #include "base/clock.hpp"
 #include "base/fd.hpp"
+#include "base/gate.hpp"
+#include "base/process.hpp"
 #include "yonder/memory.hpp"
 
 // The one interface to host, CUDA, HIP and simulated memory. Failures are thrown as Error.
@@ -81,7 +84,10 @@ class Stream {
   virtual void copy(const Copy& copy) = 0;
   /// Runs the copies, `total` bytes in all, as one kernel or else one by one. The list and any host
   /// memory that it names are pinned, and the list stays unchanged until the copies have finished.
-  virtual void copy_all(std::span<const Copy> copies, std::uint64_t total) = 0;
+  /// `stop` is null, or a pinned word that needs the kernel: what has not begun when the word is
+  /// other than 0 is not copied.
+  virtual void copy_all(std::span<const Copy> copies, std::uint64_t total,
+                        const std::atomic<std::uint32_t>* stop) = 0;
   /// Returns a ticket for all the work that was issued so far.
   virtual Ticket mark() = 0;
   /// Returns whether the ticket's work has finished and is visible to every stream. Never blocks.
@@ -149,21 +155,19 @@ class Device : public Allocator {
   virtual void finish_default_stream() = 0;
 };
 
+/// Freeing, unmapping, unpinning and loading a kernel wait for the application's running kernels,
+/// and the driver holds up its other calls meanwhile. Those four close this gate, so an event loop
+/// calls a Device or Stream only with a pass.
+inline base::Gate& driver_gate() {
+  static base::PerProcess<base::Gate> gate;
+  return gate.get();
+}
+
 /// Returns the allocator of host memory that can be shared.
 Allocator& host();
 
-/// Loads the runtime if need be. Throws ErrorCode::no_device, with the reason, if there is none.
-Device& device(Memory memory);
-
-/// Returns host() for host memory, and otherwise device(memory).
-Allocator& allocator(Memory memory);
-
-/// The real GPUs that are present, CUDA before HIP. Loads the runtimes.
-std::vector<Memory> gpus();
-
-/// The device that holds the range, or nullptr for host memory, pinned or not. It runs for every
-/// transfer, so it neither allocates nor loads or starts a runtime that the process is not using.
-/// Throws ErrorCode::invalid_argument if the range runs off the end of device memory.
-Device* locate(const void* data, std::uint64_t size);
+inline Memory memory_of(const Device* holder) {
+  return holder != nullptr ? holder->memory() : Memory::host();
+}
 
 }  // namespace yonder::memory

@@ -1,8 +1,10 @@
+#include <pthread.h>
 #include <sys/mman.h>
 
-#include <mutex>
+#include <set>
 
 #include "base/error.hpp"
+#include "base/mutex.hpp"
 #include "base/process.hpp"
 #include "memory/arena.hpp"
 #include "memory/device.hpp"
@@ -11,6 +13,9 @@
 
 namespace yonder::memory {
 namespace {
+
+/// A quarter of Linux's default limit on a process's mappings. The rest is the application's.
+constexpr std::size_t most_peer_mappings = 16384;
 
 struct Allocation {
   Allocation(Arena& arena, std::uint64_t size)
@@ -30,11 +35,7 @@ class HostView final : public View {
 
   [[nodiscard]] std::byte* data() const override { return mapping_.data() + lead_; }
 
-  // Private pages take the place of the shared ones in one step, so no access can fault.
-  void sever() noexcept override {
-    (void)mmap(mapping_.data(), mapping_.size(), protection_,
-               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
-  }
+  void sever() noexcept override { mapping_.make_private(nullptr, protection_); }
 
  private:
   std::uint64_t lead_;
@@ -50,14 +51,14 @@ class Host final : public Allocator {
     auto allocation = std::make_unique<Allocation>(arena_, size);
     std::byte* data = allocation->mapping.data();
     {
-      const std::lock_guard lock(mutex_);
+      const base::Lock lock(mutex_);
       allocations_.emplace(address_of(data), std::move(allocation));
     }
     return {data, [this](std::byte* freed) { release(freed); }};
   }
 
   Share share(const std::byte* data, std::uint64_t size) override {
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     if (const auto* entry = at_or_before(allocations_, data)) {
       const auto& [start, allocation] = *entry;
       const std::uint64_t offset = address_of(data) - start;
@@ -71,7 +72,14 @@ class Host final : public Allocator {
 
   std::shared_ptr<const std::byte> map(const Share& share, std::uint64_t size) override {
     const auto mapping = mappings_.acquire(key_of(share.handle), [&] {
-      return std::make_shared<FileMapping>(arena_.open(share.handle), PROT_READ);
+      // Each mapping holds a copy of the token.
+      if (static_cast<std::size_t>(mapping_token_.use_count()) > most_peer_mappings) {
+        base::fail(ErrorCode::limit_exceeded, "a process maps at most ", most_peer_mappings,
+                   " of its peers' buffers");
+      }
+      return std::shared_ptr<FileMapping>(
+          new FileMapping(arena_.open(share.handle), PROT_READ),
+          [token = mapping_token_](FileMapping* unused) { delete unused; });
     });
     require_inside_share(share.offset, size, mapping->size());
     return {mapping, mapping->data() + share.offset};
@@ -80,27 +88,76 @@ class Host final : public Allocator {
   std::shared_ptr<View> view(const Share& share, std::uint64_t size, bool writable) override {
     const Extent whole = arena_.open(share.handle, writable);
     require_inside_share(share.offset, size, whole.size);
-    return std::make_shared<HostView>(whole, share.offset, size,
-                                      PROT_READ | (writable ? PROT_WRITE : 0));
+    const std::shared_ptr<HostView> view(
+        new HostView(whole, share.offset, size, PROT_READ | (writable ? PROT_WRITE : 0)),
+        [this](HostView* unused) { release(unused); });
+    const base::Lock lock(mutex_);
+    views_.insert(view.get());
+    return view;
+  }
+
+  void before_fork() UNCHECKED_LOCKING { mutex_.lock(); }
+
+  /// A child's stores must reach neither its parent's buffers nor those of its parent's peers.
+  void after_fork(bool in_child) UNCHECKED_LOCKING {
+    if (in_child) {
+      for (const auto& [start, allocation] : allocations_) {
+        allocation->mapping.make_private(&allocation->block.extent(), PROT_READ | PROT_WRITE);
+      }
+      for (HostView* view : views_) {
+        view->sever();
+      }
+    }
+    mutex_.unlock();
   }
 
  private:
   void release(const std::byte* data) {
     if (!fork_detector_.inherited()) {
-      std::unique_lock lock(mutex_);
-      const auto entry = allocations_.extract(address_of(data));
-      lock.unlock();  // Giving the pages back is slow.
+      // Giving the pages back is slow, so the entry outlives the lock.
+      decltype(allocations_)::node_type entry;
+      const base::Lock lock(mutex_);
+      entry = allocations_.extract(address_of(data));
     }
+  }
+
+  void release(HostView* view) {
+    if (!fork_detector_.inherited()) {
+      const base::Lock lock(mutex_);
+      views_.erase(view);
+    }
+    delete view;
   }
 
   base::ForkDetector fork_detector_;
   Arena arena_{"yonder-host"};
-  std::mutex mutex_;
-  ByAddress<std::unique_ptr<Allocation>> allocations_;
+  base::Mutex mutex_;
+  ByAddress<std::unique_ptr<Allocation>> allocations_ GUARDED_BY(mutex_);
+  std::set<HostView*> views_ GUARDED_BY(mutex_);
+  const std::shared_ptr<char> mapping_token_ = std::make_shared<char>();
   RefCountedMap<std::string, FileMapping> mappings_;
 };
 
 base::PerProcess<Host> host_allocator;
+
+thread_local Host* forking_host = nullptr;
+
+void lock_host() {
+  forking_host = host_allocator.find();
+  if (forking_host != nullptr) {
+    forking_host->before_fork();
+  }
+}
+
+template <bool InChild>
+void unlock_host() {
+  if (forking_host != nullptr) {
+    forking_host->after_fork(InChild);
+  }
+}
+
+[[maybe_unused]] const int guarding_host_memory =
+    pthread_atfork(lock_host, unlock_host<false>, unlock_host<true>);
 
 }  // namespace
 

@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "memory/device.hpp"
+#include "memory/lookup.hpp"
 #include "yonder/memory.hpp"
 
 namespace yonder {

@@ -4,7 +4,7 @@ memory_sources = files(
   'arena.cpp',
   'capacity.cpp',
   'copy.cpp',
-  'device.cpp',
+  'lookup.cpp',
   'host.cpp',
   'kinds.cpp',
   'process.cpp',

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "base/error.hpp"
+#include "base/region_checks.hpp"
 
 namespace yonder::memory {
 
@@ -24,10 +25,7 @@ constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t unit) {
   return divide_up(value, unit) * unit;
 }
 
-/// Whether `size` bytes from `offset` on lie within `whole` bytes. Safe for any values.
-constexpr bool fits(std::uint64_t offset, std::uint64_t size, std::uint64_t whole) {
-  return offset <= whole && size <= whole - offset;
-}
+using base::fits;
 
 /// Disjoint ranges, by their first address.
 template <typename Value>

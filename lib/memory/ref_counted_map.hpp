@@ -3,10 +3,10 @@
 #include <cstddef>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "base/bytes.hpp"
+#include "base/mutex.hpp"
 #include "base/process.hpp"
 
 namespace yonder::memory {
@@ -20,13 +20,7 @@ class RefCountedMap {
   /// `make` returns a std::shared_ptr<Resource>, and is called only if `key` has none.
   template <typename Make>
   std::shared_ptr<Resource> acquire(const Key& key, const Make& make) {
-    std::unique_lock lock(mutex_);
-    auto entry = entries_.find(key);
-    if (entry == entries_.end()) {
-      entry = entries_.emplace(key, Counted{make()}).first;
-    }
-    ++entry->second.holders;
-    lock.unlock();
+    const auto entry = hold(key, make);
     return {entry->second.resource.get(), [this, entry](Resource*) { release(entry); }};
   }
 
@@ -36,19 +30,30 @@ class RefCountedMap {
     std::size_t holders = 0;
   };
 
+  template <typename Make>
+  typename std::map<Key, Counted>::iterator hold(const Key& key, const Make& make) {
+    const base::Lock lock(mutex_);
+    auto entry = entries_.find(key);
+    if (entry == entries_.end()) {
+      entry = entries_.emplace(key, Counted{make()}).first;
+    }
+    ++entry->second.holders;
+    return entry;
+  }
+
   void release(typename std::map<Key, Counted>::iterator entry) {
     if (fork_detector_.inherited()) {
       return;
     }
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     if (--entry->second.holders == 0) {
       entries_.erase(entry);
     }
   }
 
   base::ForkDetector fork_detector_;
-  std::mutex mutex_;
-  std::map<Key, Counted> entries_;
+  base::Mutex mutex_;
+  std::map<Key, Counted> entries_ GUARDED_BY(mutex_);
 };
 
 /// Converts a handle to a key. It is a string because GCC 12 wrongly warns about ordering vectors

@@ -29,13 +29,31 @@ py::tuple tuple_of(Notification notification) {
   return py::make_tuple(hold(std::move(notification.sender)), py::bytes(notification.message));
 }
 
-/// `kind` is 0 to add, 1 to exchange, and 2 to compare and exchange.
-template <typename AnyRegion>
-std::uint64_t apply(const AnyRegion& region, int kind, std::uint64_t offset, std::uint64_t expected,
-                    std::uint64_t value) {
+// In these two, `kind` is 0 to add, 1 to exchange, and 2 to compare and exchange.
+std::uint64_t apply_here(const Region& region, int kind, std::uint64_t offset,
+                         std::uint64_t expected, std::uint64_t value) {
   return kind == 0   ? region.fetch_add(offset, value)
          : kind == 1 ? region.exchange(offset, value)
                      : region.compare_exchange(offset, expected, value);
+}
+
+AnyFuture apply_there(const RemoteRegion& region, int kind, std::uint64_t offset,
+                      std::uint64_t expected, std::uint64_t value) {
+  return erase(kind == 0   ? region.fetch_add_async(offset, value)
+               : kind == 1 ? region.exchange_async(offset, value)
+                           : region.compare_exchange_async(offset, expected, value),
+               std::mem_fn(&Future<std::uint64_t>::get));
+}
+
+template <typename Wanted>
+AnyFuture open_one(const Peer& peer, const Wanted& wanted) {
+  return erase(peer.open_async(wanted), [](const auto& future) { return hold(future.early()); });
+}
+
+template <typename Wanted>
+AnyFuture open_many(const Peer& peer, const std::vector<Wanted>& wanted) {
+  return erase(peer.open_all_async(wanted),
+               [](const auto& future) { return hold_all(future.get()); });
 }
 
 ContextOptions options_of(const py::dict& given) {
@@ -79,16 +97,12 @@ void bind_regions(py::module_& core) {
       .def("memory", [](const Descriptor& descriptor) { return to_string(descriptor.memory); });
   py::class_<Region, std::shared_ptr<Region>>(core, "Region")
       .def("descriptor", &Region::descriptor, py::return_value_policy::copy)
-      .def("apply", &apply<Region>)
+      .def("apply", &apply_here)
       .def("begin_close", &Region::begin_close, WithoutGil())
       .def("close", &Region::close, WithoutGil());
   py::class_<RemoteRegion, RemotePointer>(core, "RemoteRegion")
       .def("descriptor", &RemoteRegion::descriptor, py::return_value_policy::copy)
-      .def("apply",
-           [](const RemotePointer& remote, int kind, std::uint64_t offset, std::uint64_t expected,
-              std::uint64_t value) {
-             return interruptibly([=] { return apply(*remote, kind, offset, expected, value); });
-           })
+      .def("apply", &apply_there, WithoutGil())
       .def(
           "map",
           [](const RemoteRegion& remote, const std::string& memory) {
@@ -113,7 +127,7 @@ void bind_log(py::module_& core) {
            [](LogQueue& queue) {
              LogQueue::Lines lines;
              {
-               const py::gil_scoped_release released;
+               const ReleasedGil released;
                lines = queue.take();
              }
              py::list taken;
@@ -127,16 +141,16 @@ void bind_log(py::module_& core) {
 
 void bind_peer(py::module_& core) {
   py::class_<Peer, PeerPointer>(core, "Peer")
-      .def("open_names",
-           [](const PeerPointer& peer, const std::vector<std::string>& names) {
-             return interruptibly([=] { return hold_all(peer->open_all(names)); });
-           })
-      .def("open_descriptors",
-           [](const PeerPointer& peer, const std::vector<Descriptor>& descriptors) {
-             return interruptibly([=] { return hold_all(peer->open_all(descriptors)); });
-           })
-      .def("list",
-           [](const PeerPointer& peer) { return interruptibly([=] { return peer->list(); }); })
+      .def("open", &open_one<Descriptor>, WithoutGil())
+      .def("open", &open_one<std::string>, WithoutGil())
+      .def("open_names", &open_many<std::string>, WithoutGil())
+      .def("open_descriptors", &open_many<Descriptor>, WithoutGil())
+      .def(
+          "list",
+          [](const Peer& peer) {
+            return erase(peer.list_async(), std::mem_fn(&Future<std::vector<Descriptor>>::get));
+          },
+          WithoutGil())
       // With the GIL, so that no other thread changes the batch meanwhile.
       .def("move",
            [](const Peer& peer, bool write, const Batch& batch, const TransferOptions& options) {
@@ -144,6 +158,8 @@ void bind_peer(py::module_& core) {
            })
       .def("address", &Peer::address)
       .def("provider", &Peer::provider)
+      .def("identity", &Peer::identity)
+      .def("connected", &Peer::connected)
       .def("counters", [](const Peer& peer) { return tuple_of(peer.counters()); })
       .def(
           "wait_for_disconnect",
@@ -168,7 +184,7 @@ void bind_context(py::module_& core) {
           options.log_level = log->level();
           options.log = [log](LogLevel level, std::string_view line) { log->put(level, line); };
         }
-        const py::gil_scoped_release released;
+        const ReleasedGil released;
         return hold(Context(options));
       }))
       .def("address", &Context::address)
@@ -195,12 +211,14 @@ void bind_context(py::module_& core) {
             return hold_all(context.expose_all(specs));
           },
           WithoutGil())
-      .def("connect",
-           [](const ContextPointer& context, const std::string& address,
-              std::optional<double> timeout) {
-             return interruptibly(
-                 [=] { return hold(context->connect(address, duration_of(timeout))); });
-           })
+      .def("identity", &Context::identity)
+      .def(
+          "connect",
+          [](const Context& context, const std::string& address, std::optional<double> timeout) {
+            return erase(context.connect_async(address, duration_of(timeout)),
+                         [](const auto& future) { return hold(future.early()); });
+          },
+          WithoutGil())
       .def(
           "accept",
           [](const Context& context, double patience) {
@@ -211,7 +229,7 @@ void bind_context(py::module_& core) {
            [](const Context& context, double patience) -> py::object {
              std::optional<Notification> received;
              {
-               const py::gil_scoped_release released;
+               const ReleasedGil released;
                received = context.receive(duration_of(patience));
              }
              return received ? py::object(tuple_of(std::move(*received))) : py::none();

@@ -4,21 +4,20 @@
 #include <pybind11/stl.h>
 
 #include <chrono>
-#include <future>
+#include <functional>
 #include <memory>
-#include <thread>
 #include <yonder/yonder.hpp>
+
+#include "gil.hpp"
 
 // yonder._core is private. The package around it keeps memory alive and checks its arguments.
 namespace yonder::python {
 
 namespace py = pybind11;
 
-using WithoutGil = py::call_guard<py::gil_scoped_release>;
+using WithoutGil = py::call_guard<ReleasedGil>;
 /// An address and a size.
 using AddressAndSize = std::pair<std::uintptr_t, std::uint64_t>;
-
-constexpr auto signal_interval = std::chrono::milliseconds(50);
 
 inline Span span_of(AddressAndSize extent) {
   return {reinterpret_cast<void*>(extent.first), extent.second};
@@ -39,7 +38,7 @@ template <typename Handle>
 std::shared_ptr<Handle> hold(Handle handle) {
   return {new Handle(std::move(handle)), [](Handle* held) {
             if (PyGILState_Check() != 0) {
-              const py::gil_scoped_release released;
+              const ReleasedGil released;
               delete held;
             } else {
               delete held;
@@ -57,27 +56,18 @@ std::vector<std::shared_ptr<Handle>> hold_all(std::vector<Handle> handles) {
   return held;
 }
 
-/// Runs a blocking call on another thread, so that Ctrl-C can interrupt the wait. The call then
-/// outlives its caller, so it must own everything that it uses.
-template <typename Call>
-auto interruptibly(Call call) {
-  std::packaged_task<decltype(call())()> task([call = std::optional(std::move(call))]() mutable {
-    // The call's captures are released before the caller continues.
-    const Call own = std::move(*call);
-    call.reset();  // Its const captures were copied, not moved.
-    return own();
-  });
-  auto result = task.get_future();
-  std::thread(std::move(task)).detach();
-  while (true) {
-    if (const py::gil_scoped_release released;
-        result.wait_for(signal_interval) == std::future_status::ready) {
-      return result.get();
-    }
-    if (PyErr_CheckSignals() != 0) {
-      throw py::error_already_set();
-    }
-  }
+/// A Future of any kind. `value` may be called once it has succeeded, or early where Future::early
+/// allows that.
+struct AnyFuture {
+  std::shared_ptr<Transfer> operation;
+  std::function<py::object()> value;
+};
+
+/// `convert` turns the future into something that pybind11 can return.
+template <typename Value, typename Convert>
+AnyFuture erase(Future<Value> future, Convert convert) {
+  const auto held = hold(std::move(future));
+  return {held, [held, convert] { return py::cast(convert(*held)); }};
 }
 
 /// A Python function that any thread may call and drop.
@@ -85,19 +75,27 @@ class PythonCallback {
  public:
   explicit PythonCallback(py::function function)
       : function_(new py::function(std::move(function)), [](py::function* held) {
-          const py::gil_scoped_acquire gil;
+          PyObject* const object = held->release().ptr();
           delete held;
+          with_gil([object] {
+            call_or_park([object] {
+              Py_DECREF(object);
+              return true;
+            });
+          });
         }) {}
 
   /// `arguments` is a function that returns the call's arguments as a tuple.
   template <typename Arguments>
   void operator()(const Arguments& arguments) const {
-    const py::gil_scoped_acquire gil;
-    try {
-      (*function_)(*arguments());
-    } catch (py::error_already_set& failure) {
-      failure.discard_as_unraisable(*function_);
-    }
+    with_gil([&] {
+      if (!call_python(*function_, arguments())) {
+        call_or_park([this] {
+          PyErr_WriteUnraisable(function_->ptr());
+          return true;
+        });
+      }
+    });
   }
 
  private:

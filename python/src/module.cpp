@@ -3,8 +3,15 @@
 namespace yonder::python {
 
 py::object exception_of(const Error& error) {
-  return py::module_::import("yonder._errors")
-      .attr("from_code")(to_string(error.code()), error.what());
+  const auto errors = py::reinterpret_steal<py::object>(
+      call_or_park([] { return PyImport_ImportModule("yonder._errors"); }));
+  py::object exception = errors ? call_python(errors.attr("from_code"),
+                                              py::make_tuple(to_string(error.code()), error.what()))
+                                : errors;
+  if (!exception) {
+    throw py::error_already_set();
+  }
+  return exception;
 }
 
 }  // namespace yonder::python

@@ -96,7 +96,7 @@ void bind_transfer(py::module_& core) {
       .def("cancel", &Transfer::cancel, WithoutGil())
       .def("on_end", [](const Transfer& transfer, py::function function) {
         const PythonCallback callback(std::move(function));
-        const py::gil_scoped_release released;
+        const ReleasedGil released;
         transfer.on_end([callback](const Error*) { callback([] { return py::tuple(); }); });
       });
 }
@@ -113,6 +113,9 @@ void bind_transfers(py::module_& core) {
       }));
   bind_batch(core);
   bind_transfer(core);
+  py::class_<AnyFuture>(core, "Future")
+      .def_readonly("operation", &AnyFuture::operation)
+      .def("value", [](const AnyFuture& future) { return future.value(); });
 }
 
 }  // namespace yonder::python

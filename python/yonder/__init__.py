@@ -11,6 +11,7 @@ from yonder._errors import (
     PeerError,
 )
 from yonder._memory import Buffer, Mapping, Registration, available_memory, copy
+from yonder._operations import Future, Opening
 from yonder._peer import Counters, Notification, Peer
 from yonder._regions import Batch, Descriptor, Region, Regions, RemoteRegion
 from yonder._transfers import Path, Transfer
@@ -26,9 +27,11 @@ __all__ = [
     "DeadlineError",
     "Descriptor",
     "Error",
+    "Future",
     "Mapping",
     "NotFoundError",
     "Notification",
+    "Opening",
     "Path",
     "Peer",
     "PeerError",

@@ -12,9 +12,10 @@ from yonder._arrays import Stream, resolve, unsigned
 from yonder._errors import ArgumentError, DeadlineError, Error
 from yonder._log import Relay
 from yonder._memory import Buffer, Closing, Registration
+from yonder._operations import Opening, wait_intervals
 from yonder._peer import Counters, Notification, Peer
 from yonder._regions import Region, Regions, close_all, encode_name
-from yonder._transfers import RunningTransfers, wait_intervals
+from yonder._transfers import RunningTransfers
 
 Access = Literal["read", "write", "read_write"]
 _RIGHTS = {"read": 1, "write": 2, "read_write": 3}
@@ -73,6 +74,7 @@ class Context(Closing):
         self._exposed: set[Region] = set()
         self._receivers: dict[asyncio.AbstractEventLoop, set[asyncio.Event]] = {}
         self.address = self._core.address()
+        self.identity = self._core.identity()
         _open_contexts.add(self)
 
     @property
@@ -144,7 +146,15 @@ class Context(Closing):
         )
 
     def connect(self, address: str, timeout: float | None = None) -> Peer:
-        return Peer(self._core.connect(address, timeout), self._running)
+        return self.connect_async(address, timeout).wait()
+
+    def connect_async(self, address: str, timeout: float | None = None) -> Opening[Peer]:
+        """Like `connect`, but returns at once. Cancelling it closes the connection."""
+        running = self._running
+        return Opening(
+            self._core.connect(address, timeout),
+            lambda core, connecting: Peer(core, running, connecting),
+        )
 
     def accept(self, timeout: float | None = None) -> Peer:
         """The next peer that connected. Peers are served whether or not they are accepted."""

@@ -8,8 +8,9 @@ from yonder import _core
 from yonder._arrays import Stream, resolve
 from yonder._errors import ArgumentError
 from yonder._memory import Closing
+from yonder._operations import Future, Opening, Operation, wait_intervals
 from yonder._regions import Batch, Descriptor, RemoteRegion, encode_name
-from yonder._transfers import RunningTransfers, Transfer, options_for, wait_intervals
+from yonder._transfers import RunningTransfers, Transfer, options_for
 
 
 @dataclass(frozen=True)
@@ -26,27 +27,60 @@ class Counters:
 class Peer(Closing):
     """Each end can open the other's regions. Closing it ends the connection."""
 
-    def __init__(self, core: _core.Peer, running: RunningTransfers) -> None:
+    def __init__(
+        self, core: _core.Peer, running: RunningTransfers, connecting: Operation | None = None
+    ) -> None:
         self._core = core
         self._running = running
-        self.address = core.address()
-        self.provider = core.provider()
+        self._connecting = connecting
+
+    def _connected_core(self) -> "_core.Peer":
+        if self._connecting:
+            self._connecting._wait(None)
+        return self._core
+
+    @property
+    def address(self) -> str:
+        return self._core.address()
+
+    @property
+    def provider(self) -> str:
+        return self._connected_core().provider()
+
+    @property
+    def identity(self) -> int:
+        """The other end's `Context.identity`, which is the same on every connection to it."""
+        return self._connected_core().identity()
 
     def open(self, region: str | Descriptor) -> RemoteRegion:
-        return self.open_all([region])[0]
+        return self.open_async(region).wait()
+
+    def open_async(self, region: str | Descriptor) -> Opening[RemoteRegion]:
+        return Opening(
+            self._core.open(
+                region._core if isinstance(region, Descriptor) else encode_name(region)
+            ),
+            lambda core, opening: RemoteRegion(core, self._running, opening),
+        )
 
     def open_all(self, regions: Iterable[str | Descriptor]) -> Sequence[RemoteRegion]:
         """Opens all of them in one round trip, or none. They are all names, or all descriptors."""
+        return self.open_all_async(regions).wait()
+
+    def open_all_async(self, regions: Iterable[str | Descriptor]) -> Future[Sequence[RemoteRegion]]:
         wanted: list[Any] = list(regions)
         if all(isinstance(region, Descriptor) for region in wanted):
-            cores = self._core.open_descriptors([region._core for region in wanted])
+            future = self._core.open_descriptors([region._core for region in wanted])
         else:
-            cores = self._core.open_names([encode_name(name) for name in wanted])
-        return [RemoteRegion(core, self._running) for core in cores]
+            future = self._core.open_names([encode_name(name) for name in wanted])
+        return Future(future, lambda cores: [RemoteRegion(core, self._running) for core in cores])
 
     def regions(self) -> Sequence[Descriptor]:
         """The peer's named regions, sorted by name."""
-        return [Descriptor(core) for core in self._core.list()]
+        return self.regions_async().wait()
+
+    def regions_async(self) -> Future[Sequence[Descriptor]]:
+        return Future(self._core.list(), lambda cores: [Descriptor(core) for core in cores])
 
     def _batch_of(self, arrays: Mapping[str, object], prefix: str) -> Batch:
         batch = Batch()
@@ -108,7 +142,7 @@ class Peer(Closing):
 
     @property
     def connected(self) -> bool:
-        return not self._core.wait_for_disconnect(0)
+        return self._core.connected()
 
     def wait_for_disconnect(self, patience: float | None = None) -> bool:
         return any(map(self._core.wait_for_disconnect, wait_intervals(patience)))

@@ -10,6 +10,7 @@ from yonder import _core
 from yonder._arrays import Array, Stream, resolve, resolve_numbers, stream_now, unsigned
 from yonder._errors import ArgumentError
 from yonder._memory import Closing, Mapping
+from yonder._operations import Future, Operation
 from yonder._transfers import RunningTransfers, Transfer, options_for
 
 _LAYOUT = re.compile(rb"(\w+)\[((?:\d+(?:,\d+)*)?)\]")
@@ -69,23 +70,24 @@ class Descriptor:
             )
 
 
+def _operands(offset: int, expected: int, value: int) -> tuple[int, int, int]:
+    return unsigned(offset, "the offset"), expected % 2**64, value % 2**64
+
+
 class _Atomics:
     """On the 64-bit word at a byte offset. Each returns the old value."""
 
     def _apply(self, kind: int, offset: int, expected: int, value: int) -> int:
         raise NotImplementedError
 
-    def _checked(self, kind: int, offset: int, expected: int, value: int) -> int:
-        return self._apply(kind, unsigned(offset, "the offset"), expected % 2**64, value % 2**64)
-
     def fetch_add(self, offset: int, value: int) -> int:
-        return self._checked(0, offset, 0, value)
+        return self._apply(0, offset, 0, value)
 
     def exchange(self, offset: int, value: int) -> int:
-        return self._checked(1, offset, 0, value)
+        return self._apply(1, offset, 0, value)
 
     def compare_exchange(self, offset: int, expected: int, value: int) -> int:
-        return self._checked(2, offset, expected, value)
+        return self._apply(2, offset, expected, value)
 
 
 class Region(_Atomics, Closing):
@@ -102,7 +104,7 @@ class Region(_Atomics, Closing):
         return Descriptor(self._core.descriptor())
 
     def _apply(self, kind: int, offset: int, expected: int, value: int) -> int:
-        return self._core.apply(kind, offset, expected, value)
+        return self._core.apply(kind, *_operands(offset, expected, value))
 
     def close(self) -> None:
         """Afterwards no peer reads or changes the array."""
@@ -140,22 +142,60 @@ class Regions(AnyMapping[str, Region], Closing):
 class RemoteRegion(_Atomics, Closing):
     """A peer's region, opened."""
 
-    def __init__(self, core: _core.RemoteRegion, running: RunningTransfers) -> None:
+    def __init__(
+        self, core: _core.RemoteRegion, running: RunningTransfers, opening: Operation | None = None
+    ) -> None:
         self._handle: _core.RemoteRegion | None = core
         self._running = running
-        self.descriptor = Descriptor(core.descriptor())
-        self.size = self.descriptor.size
-        self.dtype = self.descriptor.dtype
-        self.shape = self.descriptor.shape
+        self._opening = opening
+        self._descriptor: Descriptor | None = None
 
     @property
     def _core(self) -> "_core.RemoteRegion":
         if self._handle is None:
-            raise ArgumentError(f"the handle of {self.descriptor.name!r} was closed")
+            name = repr(self._descriptor.name) if self._descriptor else "the region"
+            raise ArgumentError(f"the handle of {name} was closed")
         return self._handle
 
+    def _opened_core(self) -> "_core.RemoteRegion":
+        if self._opening:
+            self._opening._wait(None)
+            self._opening = None
+        return self._core
+
+    @property
+    def descriptor(self) -> Descriptor:
+        """This waits while the region is still being opened."""
+        if self._descriptor is None:
+            self._descriptor = Descriptor(self._opened_core().descriptor())
+        return self._descriptor
+
+    @property
+    def size(self) -> int:
+        return self.descriptor.size
+
+    @property
+    def dtype(self) -> str | None:
+        return self.descriptor.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        return self.descriptor.shape
+
     def _apply(self, kind: int, offset: int, expected: int, value: int) -> int:
-        return self._core.apply(kind, offset, expected, value)
+        return self._apply_async(kind, offset, expected, value).wait()
+
+    def _apply_async(self, kind: int, offset: int, expected: int, value: int) -> Future[int]:
+        return Future(self._core.apply(kind, *_operands(offset, expected, value)), int)
+
+    def fetch_add_async(self, offset: int, value: int) -> Future[int]:
+        return self._apply_async(0, offset, 0, value)
+
+    def exchange_async(self, offset: int, value: int) -> Future[int]:
+        return self._apply_async(1, offset, 0, value)
+
+    def compare_exchange_async(self, offset: int, expected: int, value: int) -> Future[int]:
+        return self._apply_async(2, offset, expected, value)
 
     def _start(self, write: bool, array: Array, offset: int | None, *options: Any) -> Transfer:
         if offset is None:
@@ -199,12 +239,18 @@ class RemoteRegion(_Atomics, Closing):
     def map(self, gpu: str | None = None) -> Mapping:
         memory = _core.parse_memory(gpu or self.descriptor.memory)
         return Mapping(
-            self._core.map(memory), self.size, memory, self.descriptor.access == "read_write"
+            self._opened_core().map(memory),
+            self.size,
+            memory,
+            self.descriptor.access == "read_write",
         )
 
     def close(self) -> None:
         """Transfers and batches that use the region go on."""
-        self._handle = None
+        opening = self._opening
+        if self._handle and (not opening or (opening.done() and not opening.error)):
+            self._descriptor = self.descriptor
+        self._handle = self._opening = None
 
 
 class Batch:
@@ -230,7 +276,7 @@ class Batch:
         array = resolve(local, "the local memory")
         if offset is None:
             remote.descriptor._require_like(array)
-        self._core.add(remote._core, unsigned(offset or 0, "the offset"), array.extent)
+        self._core.add(remote._opened_core(), unsigned(offset or 0, "the offset"), array.extent)
         return self._keep(local, array)
 
     def add_pages(
@@ -260,7 +306,7 @@ class Batch:
         theirs = resolve_numbers(remote_pages, "remote_pages", (*_WIDE, "int32"))
         ours = resolve_numbers(local_pages, "local_pages", (*_WIDE, "int32"))
         self._core.add_pages(
-            remote._core,
+            remote._opened_core(),
             array.extent,
             unsigned(page_size, "page_size"),
             (theirs.extent, theirs.dtype == "int32"),
@@ -276,7 +322,7 @@ class Batch:
         numbers = resolve_numbers(pieces, "pieces", _WIDE)
         if math.prod(numbers.shape) % 3 != 0 or numbers.shape[1:] not in ((), (3,)):
             raise ArgumentError(f"pieces must have three columns, not be {numbers.layout}")
-        self._core.add_pieces(remote._core, array.extent, numbers.extent)
+        self._core.add_pieces(remote._opened_core(), array.extent, numbers.extent)
         return self._keep(local, array)
 
     def add_strided(
@@ -295,7 +341,7 @@ class Batch:
         array = resolve(local, "the local memory")
         values = remote_offset, local_offset, size, count, remote_stride, local_stride
         self._core.add_strided(
-            remote._core,
+            remote._opened_core(),
             array.extent,
             [unsigned(value, "a size, count, offset or stride") for value in values],
         )

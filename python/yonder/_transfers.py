@@ -1,29 +1,15 @@
 """Transfers under way."""
 
-import asyncio
 import contextlib
-import math
 import sys
-import threading
-import time
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from yonder import _core
 from yonder._arrays import Stream, torch_stream
 from yonder._errors import ArgumentError, Error
-from yonder._memory import Closing
-
-_SIGNAL_INTERVAL = 0.05
-
-
-def wait_intervals(timeout: float | None) -> Iterator[float]:
-    """At least one wait, each short enough for Ctrl-C, until the time is over."""
-    deadline = math.inf if timeout is None else time.monotonic() + timeout
-    while (left := deadline - time.monotonic()) > _SIGNAL_INTERVAL:
-        yield _SIGNAL_INTERVAL
-    yield max(left, 0)
+from yonder._operations import Operation
 
 
 def stream_of(stream: Any) -> Stream:
@@ -76,95 +62,23 @@ class Path:
         return self.text
 
 
-class Transfer(Closing):
+class Transfer(Operation):
     """It runs to its end, and keeps its memory alive, whether or not this object is kept.
 
     `await` it, or call `wait`. Leaving a `with` block cancels it if it is pending.
     """
 
-    def __init__(self, core: _core.Transfer, keeper: object) -> None:
-        # In this order, so that the transfer has ended before its memory is let go.
-        self._core = core
-        self._keeper = keeper
-        self._lock = threading.Lock()
-        self._callbacks: list[Callable[[Transfer], object]] | None = None
-
-    def done(self) -> bool:
-        """Whether it has ended, in whatever way."""
-        if self._core.done():
-            self._keeper = None
-            return True
-        return False
-
-    def wait_for(self, patience: float | None) -> bool:
-        """Whether it ends within that many seconds. It is left running if not."""
-        return any(map(self._core.wait_for, wait_intervals(patience))) and self.done()
-
     def wait(self, timeout: float | None = None) -> None:
         """Raises its error, if any. After `timeout` seconds, it is ended with a DeadlineError."""
-        self.wait_for(timeout)
-        try:
-            self._core.wait(None if timeout is None else 0)
-        finally:
-            self.done()
+        self._wait(timeout)
 
     def wait_in(self, stream: Any, *, kernels_loaded: bool = False) -> bool:
         """Makes later work on a GPU stream wait. Returns False if this call did the waiting."""
         return self._core.wait_in(stream_of(stream), kernels_loaded)
 
     @property
-    def error(self) -> Error | None:
-        return self._core.error()
-
-    @property
     def path(self) -> Path:
         return Path(*self._core.path())
-
-    def cancel(self) -> None:
-        """Asks for an early end, and returns at once."""
-        self._core.cancel()
-
-    def close(self) -> None:
-        self.cancel()
-        self.wait_for(None)
-
-    def on_end(self, callback: "Callable[[Transfer], object]") -> None:
-        """Calls it after the end: on Yonder's callback thread, or here if that is past."""
-        with self._lock:
-            ended, first = self.done(), self._callbacks is None
-            if not ended:
-                self._callbacks = [*(self._callbacks or []), callback]
-        if ended:
-            callback(self)
-        elif first:
-            self._core.on_end(self._run_callbacks)
-
-    def _run_callbacks(self) -> None:
-        self.done()
-        with self._lock, contextlib.ExitStack() as calls:
-            # The stack goes on after one of them has raised.
-            for callback in reversed(self._callbacks or []):
-                calls.callback(callback, self)
-            self._callbacks = []
-            due = calls.pop_all()
-        due.close()
-
-    async def _wait_in_loop(self) -> None:
-        loop, ended = asyncio.get_running_loop(), asyncio.Event()
-
-        def wake(_: Transfer) -> None:
-            with contextlib.suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(ended.set)
-
-        self.on_end(wake)
-        try:
-            await ended.wait()
-        except asyncio.CancelledError:
-            # The caller may reuse the memory as soon as this returns.
-            self.cancel()
-            await ended.wait()
-            raise
-        self.wait()
 
     def __await__(self) -> Generator[Any, None, None]:
         return self._wait_in_loop().__await__()

@@ -242,6 +242,43 @@ static void test_notifications(void) {
   yonder_notification_destroy(notification);
 }
 
+static void test_calls_that_return_at_once(void) {
+  yonder_peer* peer = NULL;
+  yonder_remote* remote = NULL;
+  yonder_transfer* connect = NULL;
+  yonder_transfer* operation = NULL;
+  uint64_t value = 0;
+  OK(yonder_connect_async(scene.user, yonder_context_address(scene.owner), 0, &peer, &connect));
+  OK(yonder_open_async(peer, "word", &remote, NULL));
+  OK(yonder_remote_atomic_async(remote, YONDER_ATOMIC_EXCHANGE, 0, 0, 41, NULL));
+  OK(yonder_remote_atomic_async(remote, YONDER_ATOMIC_FETCH_ADD, 0, 0, 1, &operation));
+  OK(yonder_transfer_old_value(operation, &value));
+  CHECK(value == 41);
+  yonder_transfer_destroy(operation);
+  CHECK(yonder_transfer_old_value(connect, &value) == YONDER_ERROR_INVALID_ARGUMENT);
+  finish(connect, YONDER_OK);
+
+  uint64_t identity = 0;
+  OK(yonder_peer_identity(peer, &identity));
+  OK(yonder_context_identity(scene.owner, &value));
+  CHECK(identity == value);
+
+  yonder_descriptor* descriptor = NULL;
+  OK(yonder_remote_descriptor(remote, &descriptor));
+  yonder_remote_destroy(remote);
+  OK(yonder_open_descriptor_async(peer, descriptor, &remote, &operation));
+  CHECK(yonder_remote_size(remote) == 8);
+  finish(operation, YONDER_OK);
+  yonder_descriptor_destroy(descriptor);
+  yonder_remote_destroy(remote);
+
+  OK(yonder_open_async(peer, "absent", &remote, &operation));
+  CHECK(yonder_remote_size(remote) == 0);
+  finish(operation, YONDER_ERROR_NOT_FOUND);
+  yonder_remote_destroy(remote);
+  yonder_peer_destroy(peer);
+}
+
 static void end_scene(void) {
   YONDER_STRUCT(yonder_counters, counters);
   OK(yonder_peer_counters(scene.peer, &counters));
@@ -274,6 +311,7 @@ int main(void) {
   test_descriptors();
   test_batches();
   test_atomics();
+  test_calls_that_return_at_once();
   test_notifications();
   end_scene();
   return 0;

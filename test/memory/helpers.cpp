@@ -102,7 +102,8 @@ void finish(Stream& stream) {
   }
 }
 
-void run_list(Device& device, const std::vector<Copy>& copies) {
+void run_list(Device& device, const std::vector<Copy>& copies,
+              const std::atomic<std::uint32_t>* stop) {
   const Pinned list(device, (copies.size() + 1) * sizeof(Copy));
   auto* entries = reinterpret_cast<Copy*>(list.data());
   std::uint64_t total = 0;
@@ -111,7 +112,7 @@ void run_list(Device& device, const std::vector<Copy>& copies) {
     total += copies[i].size;
   }
   const auto stream = device.open_stream();
-  stream->copy_all({entries, copies.size()}, total);
+  stream->copy_all({entries, copies.size()}, total, stop);
   finish(*stream);
 }
 

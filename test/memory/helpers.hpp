@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "memory/device.hpp"
+#include "memory/lookup.hpp"
 #include "pattern.hpp"
 
 namespace yonder::memory::test {
@@ -64,6 +64,7 @@ class Pinned {
 };
 
 /// Stream::copy_all from a pinned list, waited for.
-void run_list(Device& device, const std::vector<Copy>& copies);
+void run_list(Device& device, const std::vector<Copy>& copies,
+              const std::atomic<std::uint32_t>* stop = nullptr);
 
 }  // namespace yonder::memory::test

@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "memory/lookup.hpp"
 #include "owner.hpp"
 #include "pattern.hpp"
 

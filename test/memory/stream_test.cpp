@@ -89,6 +89,33 @@ TEST_CASE("random copy lists do what memcpy does") {
   }
 }
 
+TEST_CASE("a copy list whose stop word is set copies nothing") {
+  const base::Bytes sent = random_bytes(4 * MiB, 5);
+  const base::Bytes before = random_bytes(sent.size(), 6);
+  for (const Memory memory : devices()) {
+    Device& gpu = device(memory);
+    const auto from = allocate_with(memory, sent);
+    const Pinned page(gpu, sizeof(std::uint32_t));
+    auto* stop = reinterpret_cast<std::atomic<std::uint32_t>*>(page.data());
+    // Among many small pieces, the last one is an outlier.
+    for (const std::uint64_t small_pieces : {0, 1000}) {
+      CAPTURE(to_string(memory), small_pieces);
+      const auto to = allocate_with(memory, before);
+      std::vector<Copy> copies;
+      for (std::uint64_t at = 0; at <= small_pieces; ++at) {
+        copies.push_back(
+            {to.get() + at, from.get() + at, at < small_pieces ? 1 : sent.size() - at});
+      }
+      *stop = 1;
+      run_list(gpu, copies, stop);
+      CHECK(holds(to.get(), before));
+      *stop = 0;
+      run_list(gpu, copies, stop);
+      CHECK(holds(to.get(), sent));
+    }
+  }
+}
+
 TEST_CASE("copies run in order, and each ticket stands for those before it") {
   constexpr std::uint64_t chunk = 16 * KiB;
   constexpr std::uint64_t chunks = 300;
@@ -208,7 +235,10 @@ TEST_CASE("sim refuses what would fault on a GPU") {
 
   const auto stream = sim.open_stream();
   const Copy unpinned_list{data.get(), data.get() + 50, 50};
-  CHECK(contains(failure_of([&] { stream->copy_all({&unpinned_list, 1}, 50); }), "not pinned"));
+  CHECK(contains(failure_of([&] {
+                   stream->copy_all({&unpinned_list, 1}, 50, nullptr);
+                 }),
+                 "not pinned"));
   CHECK(contains(failure_of([&] {
                    stream->copy({data.get() + 1, pageable.data(), 100});
                  }),

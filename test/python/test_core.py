@@ -169,6 +169,52 @@ class CoreTest(PairTest):
 
         asyncio.run(asyncio.wait_for(scene(), TIMEOUT))
 
+    def test_connects_opens_and_atomics_are_awaited_without_threads(self):
+        self.owner.expose("word", array.array("Q", [5]), "read_write")
+
+        async def scene():
+            peer = await self.user.connect_async(self.owner.address)
+            self.assertEqual(peer.identity, self.owner.identity)
+            (remote,) = await peer.open_all_async(await peer.regions_async())
+            threads = len(os.listdir("/proc/self/task"))
+            additions = [remote.fetch_add_async(0, 1) for _ in range(100)]
+            self.assertLessEqual(len(os.listdir("/proc/self/task")), threads)
+            self.assertEqual(await asyncio.gather(*additions), list(range(5, 105)))
+            self.assertEqual(await remote.compare_exchange_async(0, 105, 1), 105)
+            self.assertEqual(remote.exchange_async(0, 2).wait(), 1)
+            with self.assertRaises(yonder.NotFoundError):
+                await peer.open_async("absent")
+
+        asyncio.run(asyncio.wait_for(scene(), TIMEOUT))
+
+    def test_transfers_start_on_a_peer_that_is_still_connecting(self):
+        self.owner.expose("data", b"abc")
+        local = bytearray(3)
+        remote = self.user.connect_async(self.owner.address).early().open_async("data").early()
+        remote.read(local, 0).wait()
+        self.assertEqual((local, remote.shape), (b"abc", (3,)))
+
+        with socket.create_server(("127.0.0.1", 0)) as silent:
+            connecting = self.user.connect_async(f"127.0.0.1:{silent.getsockname()[1]}")
+            peer = connecting.early()
+            remote = peer.open_async("data").early()
+            read = remote.read(local, 0)
+            self.assertFalse(peer.connected or read.wait_for(0.01))
+            connecting.cancel()
+            for call in (read.wait, connecting.wait, lambda: remote.size, lambda: peer.provider):
+                self.assertRaisesRegex(yonder.Error, "cancelled", call)
+
+    def test_dropping_every_handle_closes_the_connection(self):
+        self.owner.accept()
+        self.owner.expose("data", b"abc")
+        gc.disable()
+        self.addCleanup(gc.enable)
+        remote = self.user.connect(self.owner.address).open("data")
+        accepted = self.owner.accept()
+        remote.close()
+        self.assertTrue(accepted.wait_for_disconnect(TIMEOUT))
+        self.assertEqual(remote.size, 3)
+
     def test_ctrl_c_ends_every_wait(self):
         self.addCleanup(
             signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -227,6 +273,48 @@ peer = user.connect(owner.address)
 peer.notify("go")
 peer.open("data").read(bytearray(2**26)).on_end(lambda transfer: None)
 """
+        self.check_clean_exit(script)
+
+    def test_the_interpreter_exits_cleanly_with_daemon_threads_inside_calls(self):
+        self.check_clean_exit("""
+import socket, threading, time, yonder
+owner, user = yonder.Context("127.0.0.1:0"), yonder.Context()
+owner.expose("data", bytes(2**20))
+peer = user.connect(owner.address)
+silent = socket.create_server(("127.0.0.1", 0))
+def repeat(call):
+    while True:
+        try:
+            call()
+        except yonder.Error:
+            pass
+for call in (
+    owner.receive,
+    owner.accept,
+    lambda: user.connect(f"127.0.0.1:{silent.getsockname()[1]}"),
+    lambda: peer.open("data").read(bytearray(2**20)).wait(),
+):
+    threading.Thread(target=repeat, args=[call], daemon=True).start()
+slow_to_finalise = [[] for _ in range(10**6)]
+time.sleep(0.1)
+""")
+
+    def test_the_interpreter_exits_cleanly_after_a_callback_closed_its_context(self):
+        self.check_clean_exit("""
+import threading, time, yonder
+owner, closed = yonder.Context("127.0.0.1:0"), threading.Event()
+def close(note):
+    owner.close()
+    closed.set()
+    while True:
+        time.sleep(0.001)
+owner.on_notification(close)
+slow_to_finalise = [[] for _ in range(10**6)]
+yonder.Context().connect(owner.address).notify("close")
+closed.wait()
+""")
+
+    def check_clean_exit(self, script):
         finished = subprocess.run(
             [sys.executable, "-c", script],
             timeout=TIMEOUT,

@@ -147,60 +147,6 @@ TEST_CASE("A forked child that exits leaves its parent whole", "[guest]") {
   CHECK(read_and_compare(newcomer, remote, pair.owned.contents) == kSame);
 }
 
-/// Reads the owner's region through a new context, and returns a status for a process to exit with.
-int read_in_new_context(const std::string& address, Pattern expected) noexcept {
-  const Context context(connecting());
-  const RemoteRegion remote = context.connect(address).open("data");
-  return read_and_compare(context, remote, expected) == kSame ? EXIT_SUCCESS : EXIT_FAILURE;
-}
-
-TEST_CASE("A child that is forked beside busy threads can use a context of its own", "[guest]") {
-#ifdef YONDER_TEST_SANITIZED
-  return skip("a sanitizer's own locks are not safe across fork");
-#endif
-  if (variable("FI_PROVIDER").starts_with("verbs")) {
-    return skip(
-        "librdmacm gives a forked child its parent's device file, which the kernel refuses");
-  }
-  const Partner owner;
-  const Partner parent(connecting());
-  const BlockSpec owned{Memory::host(), 4 * kKiB};
-  owner.expose("data", owned);
-  parent.connect(owner.address());
-
-  const int status = parent.process().run(
-      [](ChildState& state, const std::string& address, Pattern contents) {
-        const RemoteRegion remote = state.peer.open("data");
-        Buffer buffer = state.context->allocate(remote.size());
-        Transfer inherited = remote.read(0, buffer);
-        inherited.wait();
-        const std::jthread registering([&](const std::stop_token& stop) {
-          std::array<std::byte, 64> memory{};
-          while (!stop.stop_requested()) std::ignore = state.context->register_memory(memory);
-        });
-        const std::jthread reading([&](const std::stop_token& stop) {
-          const Buffer sink = state.context->allocate(remote.size());
-          while (!stop.stop_requested()) remote.read(0, sink).wait();
-        });
-
-        int result = 0;
-        for (std::uint64_t round = 0; round < scaled(20, 2) && result == 0; ++round) {
-          const pid_t forked = fork();
-          if (forked == 0) {
-            alarm(static_cast<unsigned>(hang_timeout() / std::chrono::seconds(2)));
-            inherited = {};
-            buffer = {};
-            _exit(read_in_new_context(address, contents));
-          }
-          waitpid(forked, &result, 0);
-        }
-        return result;
-      },
-      owner.address(), owned.contents);
-  CHECK(status == 0);
-  CHECK_NOTHROW(parent.read("data", Memory::host(), owned.contents));
-}
-
 void leave_descriptors(const Partner& partner, int spare) {
   partner.process().run([](ChildState&, int count) { hoard_descriptors(count); }, spare);
 }

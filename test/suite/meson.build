@@ -118,7 +118,26 @@ foreach modes : range(128)
   }
 endforeach
 
-runs += {'own providers': {'env': {}, 'filter': '[own-providers]'}}
+runs += {
+  'own providers': {'env': {}, 'filter': '[own-providers]~[delays]~[isolation]~[writers]'},
+  'delays': {'env': {}, 'filter': '[delays][own-providers]'},
+  'isolation': {'env': {}, 'filter': '[isolation],[writers]'},
+  'long delays': {
+    'env': {'YONDER_TEST_DELAY_MS': '15000'},
+    'filter': '[delays],An outage or a freeze*',
+    'full': true,
+  },
+}
+
+foreach provider, rounds : {'tcp': 180, 'tcp;ofi_rxm': 36, 'sockets': 36, 'strict': 36}
+  runs += {
+    provider + ', long writers': {
+      'env': {'YONDER_TEST_WRITERS': provider, 'YONDER_TEST_ROUNDS': rounds.to_string()},
+      'filter': '[writers]',
+      'full': true,
+    },
+  }
+endforeach
 
 foreach name : ['local', 'tcp']
   runs += {

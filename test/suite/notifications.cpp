@@ -53,6 +53,16 @@ TEST_CASE("A notification arrives whole, and can be answered", "[core][notificat
   CHECK_FALSE(post.owner.receive(milliseconds(1)));
 }
 
+TEST_CASE("A notification keeps its connection open", "[notifications]") {
+  const Context owner(listening());
+  const Context sender(connecting());
+  for (std::uint64_t round = 0; round < scaled(20, 3); ++round) {
+    const Transfer sent = sender.connect(owner.address()).notify("hello");
+    REQUIRE(outcome_of(sent).succeeded());
+    CHECK(owner.receive(hang_timeout()).value().message == "hello");
+  }
+}
+
 TEST_CASE("A transfer that fails notifies nobody", "[notifications][errors]") {
   const Post post;
   Bytes bytes(100);

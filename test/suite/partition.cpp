@@ -144,6 +144,35 @@ TEST_CASE("In a partition, both ends give up after peer_timeout", "[partition][o
   });
 }
 
+TEST_CASE("An outage or a freeze that is shorter than peer_timeout fails nothing",
+          "[partition][own-providers]") {
+  if (is_slow()) return skip("the emulated machine has no veth driver");
+  auto first = child_on("tcp");
+  auto second = child_on("tcp");
+  const std::string why_not = lay_rails(*first, *second);
+  if (!why_not.empty()) return skip("no rails between network namespaces: " + why_not);
+  ContextOptions options = patient();
+  options.peer_timeout = std::min<Duration>(injected_delay(), ContextOptions().peer_timeout);
+  const Partner owner(std::move(first), options);
+  const Partner user(std::move(second), without_listening(options));
+  user.connect(owner.address());
+  const Flow flow{.seed = next_seed(), .size = 2 * kMiB};
+  add_target(owner.process(), flow);
+  add_stream(user.process(), flow);
+
+  owner.process().stop();
+  std::this_thread::sleep_for(options.peer_timeout * 9 / 10);
+  owner.process().resume();
+  user.process().run([](ChildState& state) { (void)state.peer.list(); });
+  lose_packets(owner.process(), user.process(), true);
+  std::this_thread::sleep_for(options.peer_timeout * 9 / 10);
+  lose_packets(owner.process(), user.process(), false);
+  CHECK_NOTHROW(user.process().run([](ChildState& state) { (void)state.peer.list(); }));
+  give(user.process(), Stream::Order::finish, 1);
+  CHECK(join(user.process(), 0).succeeded());
+  CHECK(stream_verdict(user.process(), 0) == kSame);
+}
+
 TEST_CASE("A partition that heals in time fails nothing", "[partition][own-providers]") {
   each_provider(patient(), [](const PartitionScene& scene) {
     std::this_thread::sleep_for(milliseconds(100));

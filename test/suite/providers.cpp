@@ -12,19 +12,6 @@
 namespace yonder::test {
 namespace {
 
-constexpr const char* kTooSlow = "starting many processes takes too long under emulation";
-
-std::unique_ptr<Child> child_on(const std::string& provider, Environment more = {}) {
-  more.insert({{"FI_PROVIDER", provider}, {"YONDER_LOCAL", "off"}});
-  return child_with(more);
-}
-
-std::unique_ptr<Child> strict_child(Environment settings) {
-  settings.insert(
-      {{"FI_PROVIDER_PATH", executable_folder() + "/strict"}, {"FI_STRICT_PROFILE", "verbs"}});
-  return child_on("strict", settings);
-}
-
 ContextOptions with_provider(ContextOptions options, const std::string& provider) {
   options.provider = provider;
   return options;
@@ -290,7 +277,7 @@ TEST_CASE("Host memory that cannot be registered is staged", "[providers][own-pr
   CHECK_FALSE(path.reason.empty());
 }
 
-TEST_CASE("A failed completion ends the connection, and connecting again works",
+TEST_CASE("A step whose operation fails is posted again on a new endpoint",
           "[providers][own-providers][strict]") {
   if (is_slow()) return skip(kTooSlow);
   for (const char* profile : {"verbs", "efa"}) {
@@ -301,14 +288,22 @@ TEST_CASE("A failed completion ends the connection, and connecting again works",
     const BlockSpec owned{Memory::host(), 1000};
     owner.expose("data", owned);
     reader.connect(owner.address());
-    Outcome outcome;
-    for (int round = 0; round < 5 && outcome.succeeded(); ++round) {
-      outcome = OUTCOME(reader.read("data", Memory::host(), owned.contents));
+    for (int round = 0; round < 6; ++round) {
+      CHECK_NOTHROW(reader.read("data", Memory::host(), owned.contents));
     }
-    CHECK(outcome == ErrorCode::disconnected);
-    reader.connect(owner.address());
-    CHECK_NOTHROW(reader.read("data", Memory::host(), owned.contents));
   }
+}
+
+TEST_CASE("Operations that keep failing end the connection", "[providers][own-providers][strict]") {
+  if (is_slow()) return skip(kTooSlow);
+  const Partner owner(strict_child({}));
+  const Partner reader(strict_child({{"FI_STRICT_FAIL_RMA_RATE", "1"}}));
+  const BlockSpec owned{Memory::host(), 1000};
+  owner.expose("data", owned);
+  reader.connect(owner.address());
+  const Outcome outcome = OUTCOME(reader.read("data", Memory::host(), owned.contents));
+  CHECK(outcome == ErrorCode::disconnected);
+  CHECK(outcome.mentions("a read"));
 }
 
 }  // namespace

@@ -17,6 +17,17 @@ Function* libfabric_function(const char* name) {
 
 }  // namespace
 
+std::unique_ptr<Child> child_on(const std::string& provider, Environment more) {
+  more.insert({{"FI_PROVIDER", provider}, {"YONDER_LOCAL", "off"}});
+  return std::make_unique<Child>(more);
+}
+
+std::unique_ptr<Child> strict_child(Environment settings) {
+  settings.insert(
+      {{"FI_PROVIDER_PATH", executable_folder() + "/strict"}, {"FI_STRICT_PROFILE", "verbs"}});
+  return child_on("strict", settings);
+}
+
 bool libfabric_offers(const Environment& changes) {
   return Child(changes).run([](ChildState&) {
     using GetInfo = int(std::uint32_t, const char*, const char*, std::uint64_t, void*, void**);

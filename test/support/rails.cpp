@@ -1,7 +1,9 @@
 #include "support/rails.hpp"
 
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <net/if.h>
+#include <net/if_arp.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -39,15 +41,16 @@ std::string isolate_second(pid_t first) {
   return why_not;
 }
 
-bool run_ip(Child& child, const std::string& script) {
+/// `program` is ip or tc.
+bool run_ip(Child& child, const std::string& script, const std::string& program = "ip") {
   return child.run(
-      [](ChildState&, const std::string& commands) {
-        FILE* ip = popen("PATH=$PATH:/usr/sbin:/sbin ip -batch -", "we");
+      [](ChildState&, const std::string& commands, const std::string& name) {
+        FILE* ip = popen(("PATH=$PATH:/usr/sbin:/sbin " + name + " -batch -").c_str(), "we");
         if (ip == nullptr) return false;
         std::fputs(commands.c_str(), ip);
         return pclose(ip) == 0;
       },
-      script);
+      script, program);
 }
 
 /// Each rail is a subnet of its own, within the range that is reserved for documentation.
@@ -90,6 +93,26 @@ void set_rails(Child& child, const char* state) {
   if (!run_ip(child, script)) throw std::runtime_error("could not switch the veth pairs");
 }
 
+/// Makes the child send to a hardware address that nobody has, or look the right one up again.
+void misdirect(Child& child, const std::string& host, bool wrong) {
+  child.run(
+      [](ChildState&, const std::string& neighbour, bool set) {
+        sockaddr_in address{};
+        address.sin_family = AF_INET;
+        inet_pton(AF_INET, neighbour.c_str(), &address.sin_addr);
+        arpreq request{};
+        std::memcpy(&request.arp_pa, &address, sizeof address);
+        request.arp_ha = {ARPHRD_ETHER, {2, 0, 0, 0, 0, 1}};
+        request.arp_flags = ATF_PERM | ATF_COM;
+        rail_names().front().copy(request.arp_dev, sizeof request.arp_dev - 1);
+        const int probe = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+        const int status = ioctl(probe, set ? SIOCSARP : SIOCDARP, &request);
+        close(probe);
+        if (status != 0) throw std::runtime_error(failure_of("changing a neighbour"));
+      },
+      host, wrong);
+}
+
 }  // namespace
 
 std::string lay_rails(Child& first, Child& second) {
@@ -116,6 +139,37 @@ void cut_rails(Child& child) { set_rails(child, "down"); }
 void mend_rails(Child& cut, Child& other) {
   set_rails(cut, "up");
   await_carrier(cut, other);
+}
+
+void join_network(Child& child, const Child& host) {
+  child.run(
+      [](ChildState&, pid_t other) {
+        const auto enter = [other](const char* kind) {
+          const std::string path = "/proc/" + std::to_string(other) + "/ns/" + kind;
+          const int space = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+          const bool entered = setns(space, 0) == 0;
+          close(space);
+          return entered;
+        };
+        if (!enter("net") && !(enter("user") && enter("net"))) {
+          throw std::runtime_error(failure_of("joining a network namespace"));
+        }
+      },
+      host.pid());
+}
+
+void lose_packets(Child& first, Child& second, bool lost) {
+  misdirect(first, "192.0.2.2", lost);
+  misdirect(second, kFirstRailHost, lost);
+}
+
+bool limit_rate(Child& child, unsigned megabits) {
+  const std::string where = " dev " + rail_names().front() + " root";
+  return run_ip(child,
+                megabits == 0 ? "qdisc delete" + where + "\n"
+                              : "qdisc add" + where + " tbf rate " + std::to_string(megabits) +
+                                    "mbit burst 128k latency 20ms\n",
+                "tc");
 }
 
 std::uint64_t bytes_received(const Child& child, const std::string& interface) {

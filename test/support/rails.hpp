@@ -22,6 +22,16 @@ std::string lay_rails(Child& first, Child& second);
 void cut_rails(Child& child);
 void mend_rails(Child& cut, Child& other);
 
+/// Moves a child that has made no Context yet into the namespace of `host`.
+void join_network(Child& child, const Child& host);
+
+/// While `lost`, each packet on the first rail is sent and never arrives. Unlike cutting the rails,
+/// this takes no time, and neither end sees an interface go down.
+void lose_packets(Child& first, Child& second, bool lost);
+/// Limits what the child sends on the first rail, or with 0 lifts the limit. Returns false if this
+/// machine cannot.
+bool limit_rate(Child& child, unsigned megabits);
+
 std::uint64_t bytes_received(const Child& child, const std::string& interface);
 
 }  // namespace yonder::test

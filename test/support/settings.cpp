@@ -15,6 +15,11 @@ bool is_slow() { return variable("YONDER_TEST_SLOW") == "1"; }
 
 Duration hang_timeout() { return std::chrono::seconds(scaled(30, 120)); }
 
+Duration injected_delay() {
+  const std::string given = variable("YONDER_TEST_DELAY_MS");
+  return std::chrono::milliseconds(given.empty() ? 2000 : std::stoi(given));
+}
+
 bool local_path_is_on() {
   const std::string choice = variable("YONDER_LOCAL");
   return choice.empty() ? variable("FI_PROVIDER").empty() : choice == "on";

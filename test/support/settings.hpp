@@ -23,6 +23,9 @@ inline std::uint64_t scaled(std::uint64_t usual, std::uint64_t slow) {
 /// Far longer than anything should take: only a fault makes a case wait this long.
 Duration hang_timeout();
 
+/// How long a case holds up a call that can block: YONDER_TEST_DELAY_MS, or else 2 s.
+Duration injected_delay();
+
 bool local_path_is_on();
 /// Whether bytes move only while the owner's process runs, and never straight to a device.
 bool runs_on_socket_provider();

@@ -86,6 +86,7 @@ lint_cpp() {
   ! is_quick || options+=(--unity)
   install_packages clang-format
   check clang-format clang-format --dry-run --Werror "${cpp_files[@]}"
+  check layers python3 "$tools_dir/layers.py" "$source_dir/lib"
   have micromamba || install_packages clang-tidy
   tidy=$(find_linter clang-tidy "${tidy_specifications[@]}")
   # The main build is a unity build, so it has no compile command for a single file.

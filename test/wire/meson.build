@@ -20,6 +20,7 @@ mock_dep = declare_dependency(
 
 guard_sources = files(
   'guards/answers.cpp',
+  'guards/fencing.cpp',
   'guards/handshake.cpp',
   'guards/limits.cpp',
   'guards/requests.cpp',

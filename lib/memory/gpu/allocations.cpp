@@ -16,14 +16,14 @@ constexpr std::size_t most_cached_handles = 65536;
 std::shared_ptr<std::byte> Allocations::allocate(std::uint64_t size) {
   std::byte* data = context_.enter()->allocate(size);
   std::shared_ptr<std::byte> owner(data, [this](std::byte* freed) { release(freed); });
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   owned_[address_of(data)] = owner;
   return owner;
 }
 
 void Allocations::release(std::byte* data) {
   if (context_.is_alive()) {
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     owned_.erase(address_of(data));
     exported_.erase(address_of(data));
   }
@@ -32,6 +32,7 @@ void Allocations::release(std::byte* data) {
 
 void Allocations::give_back(std::byte* data, void (Driver::*call)(std::byte*) noexcept) {
   StreamWaits::instance().defer([this, data, call] {
+    const base::Gate::Closed closed(driver_gate());
     context_.clean_up([&](const GpuContext::Scope& driver) { ((*driver).*call)(data); });
   });
 }
@@ -50,7 +51,7 @@ Share Allocations::share(const std::byte* data, std::uint64_t size) {
 Allocations::ExportedHandle Allocations::handle_for(const AddressRange& range) {
   const GpuContext::Scope driver = context_.enter();
   const std::optional<std::uint64_t> id = driver->allocation_id(range.start);
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   const auto cached = exported_.find(range.start);
   if (cached != exported_.end() && (id ? cached->second.id == *id : owned_.contains(range.start))) {
     return cached->second;
@@ -91,7 +92,7 @@ std::shared_ptr<Allocations::ImportedAllocation> Allocations::open(base::ByteVie
 /// Drivers refuse to open an IPC handle in the process that exported it, so this looks the
 /// allocation up. It must be one of Yonder's, because only those can be kept from being freed.
 std::shared_ptr<std::byte> Allocations::open_own(const ExportedHandle& handle) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   const auto exported = exported_.find(handle.start);
   const auto owned = owned_.find(handle.start);
   if (exported != exported_.end() && exported->second.id == handle.id && owned != owned_.end()) {

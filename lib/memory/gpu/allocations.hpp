@@ -3,9 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 
+#include "base/mutex.hpp"
 #include "memory/gpu/context.hpp"
 #include "memory/range.hpp"
 #include "memory/ref_counted_map.hpp"
@@ -44,9 +44,9 @@ class Allocations {
 
   const GpuContext& context_;
   Memory::Kind kind_;
-  std::mutex mutex_;
-  ByAddress<std::weak_ptr<std::byte>> owned_;
-  ByAddress<ExportedHandle> exported_;
+  base::Mutex mutex_;
+  ByAddress<std::weak_ptr<std::byte>> owned_ GUARDED_BY(mutex_);
+  ByAddress<ExportedHandle> exported_ GUARDED_BY(mutex_);
   RefCountedMap<std::string, ImportedAllocation> mappings_;
 };
 

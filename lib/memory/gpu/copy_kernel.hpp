@@ -19,6 +19,8 @@ struct CopyArguments {
   Size count;
   Size largest;  ///< Larger pieces would keep a few blocks busy for long, and are left out.
   Size group;    ///< Pieces for each blockIdx.x. The blocks along y share their tiles.
+  /// If this is not null, a block that finds the word set copies nothing.
+  const unsigned* stop;
 };
 
 constexpr unsigned most_outliers = 64;
@@ -26,6 +28,7 @@ constexpr unsigned most_outliers = 64;
 /// The argument of yonder_copy_outliers: the pieces that were left out, one for each blockIdx.x.
 struct Outliers {
   CopyEntry pieces[most_outliers];
+  const unsigned* stop;
 };
 
 constexpr unsigned team_size = 32;  ///< Threads that copy one tile.
@@ -131,7 +134,14 @@ extern "C" __global__ void __launch_bounds__(block_size) yonder_copy_all(CopyArg
   if (threadIdx.x < word_count) {
     words[threadIdx.x] = reinterpret_cast<const Size*>(arguments.pieces + first)[threadIdx.x];
   }
+  __shared__ unsigned stopped;
+  if (threadIdx.x == block_size - 1) {
+    stopped = arguments.stop != nullptr ? *arguments.stop : 0;
+  }
   __syncthreads();
+  if (stopped != 0) {
+    return;
+  }
 
   // The group's tiles are dealt out to the teams in turn, whatever the sizes of the pieces.
   unsigned tile = own_team();
@@ -145,7 +155,9 @@ extern "C" __global__ void __launch_bounds__(block_size) yonder_copy_all(CopyArg
 }
 
 extern "C" __global__ void __launch_bounds__(block_size) yonder_copy_outliers(Outliers outliers) {
-  copy_tiles(outliers.pieces[blockIdx.x], own_team());
+  if (outliers.stop == nullptr || *outliers.stop == 0) {
+    copy_tiles(outliers.pieces[blockIdx.x], own_team());
+  }
 }
 // NOLINTEND(misc-definitions-in-headers)
 

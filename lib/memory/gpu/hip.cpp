@@ -7,11 +7,11 @@
 #include <bit>
 #include <forward_list>
 #include <limits>
-#include <mutex>
 #include <string>
 #include <string_view>
 
 #include "base/error.hpp"
+#include "base/mutex.hpp"
 #include "memory/gpu/driver.hpp"
 #include "memory/gpu/hip_compiler.hpp"
 #include "memory/gpu/library.hpp"
@@ -170,7 +170,7 @@ class Hip final : public Driver {
   }
 
   NativeModule load_kernels() override {
-    const std::lock_guard lock(images_mutex_);
+    const base::Lock lock(images_mutex_);
     const std::string& image = images_.emplace_front(compile_copy_kernel(library_));
     hipModule_t code = nullptr;
     check(load_module_(&code, image.data()), "load the copy kernel");
@@ -285,8 +285,9 @@ class Hip final : public Driver {
     return succeeded(result);
   }
 
-  std::mutex images_mutex_;
-  std::forward_list<std::string> images_;  // Kept, as the runtime does not copy the code it loads.
+  base::Mutex images_mutex_;
+  std::forward_list<std::string> images_
+      GUARDED_BY(images_mutex_);  // Kept, as the runtime does not copy the code it loads.
 
   SharedLibrary library_{hip_soname};
   YONDER_IMPORT(error_name_, hipGetErrorName);

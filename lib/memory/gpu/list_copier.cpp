@@ -38,7 +38,8 @@ ListCopier::ListCopier(Driver& driver, NativeModule code)
 
 // The grid is sized for the average piece, so that the GPU is already working while the CPU scans
 // the list for outliers.
-void ListCopier::run(NativeStream stream, std::span<const Copy> copies, std::uint64_t total) const {
+void ListCopier::run(NativeStream stream, std::span<const Copy> copies, std::uint64_t total,
+                     const unsigned* stop) const {
   const std::uint64_t tiles_per_piece = tiles_in(total / copies.size());
   const std::uint64_t tiles_per_block =
       std::clamp<std::uint64_t>(tiles_per_piece * copies.size() / blocks_to_fill_a_gpu,
@@ -48,18 +49,19 @@ void ListCopier::run(NativeStream stream, std::span<const Copy> copies, std::uin
       .pieces = reinterpret_cast<const kernel::CopyEntry*>(copies.data()),
       .count = copies.size(),
       .largest = slices * largest_slice,
-      .group = std::max<std::uint64_t>(tiles_per_block / tiles_per_piece, 1)};
+      .group = std::max<std::uint64_t>(tiles_per_block / tiles_per_piece, 1),
+      .stop = stop};
   const auto groups = static_cast<unsigned>(divide_up(arguments.count, arguments.group));
   driver_.launch(stream, copy_all_, {groups, slices, kernel::block_size}, &arguments);
   if (total > arguments.largest) {
-    run_outliers(stream, copies, arguments.largest);
+    run_outliers(stream, copies, arguments.largest, stop);
   }
 }
 
 // The outliers are passed as the kernel's argument, so no second pinned list has to be kept alive.
 void ListCopier::run_outliers(NativeStream stream, std::span<const Copy> copies,
-                              std::uint64_t above) const {
-  kernel::Outliers outliers{};
+                              std::uint64_t above, const unsigned* stop) const {
+  kernel::Outliers outliers{.pieces = {}, .stop = stop};
   unsigned count = 0;
   std::uint64_t largest = 0;
   const auto launch = [&] {

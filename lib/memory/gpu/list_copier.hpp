@@ -14,12 +14,14 @@ class ListCopier {
   explicit ListCopier(Driver& driver);
 
   /// `copies` is not empty.
-  void run(NativeStream stream, std::span<const Copy> copies, std::uint64_t total) const;
+  void run(NativeStream stream, std::span<const Copy> copies, std::uint64_t total,
+           const unsigned* stop) const;
 
  private:
   ListCopier(Driver& driver, NativeModule code);
 
-  void run_outliers(NativeStream stream, std::span<const Copy> copies, std::uint64_t above) const;
+  void run_outliers(NativeStream stream, std::span<const Copy> copies, std::uint64_t above,
+                    const unsigned* stop) const;
 
   Driver& driver_;
   NativeKernel copy_all_;

@@ -21,6 +21,7 @@ class Pins {
         relocated_ = true;
       }
       return std::shared_ptr<void>(data, [&context, data](void*) {
+        const base::Gate::Closed closed(driver_gate());
         context.clean_up([&](const GpuContext::Scope& driver) { driver->unpin(data); });
       });
     });

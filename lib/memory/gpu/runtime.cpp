@@ -37,7 +37,7 @@ void Runtime::load() {
 }
 
 int Runtime::count_devices() {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   if (!device_count_) {
     try {
       const base::SignalGuard guard;  // The runtime starts threads.
@@ -70,7 +70,7 @@ void Runtime::adopt_if_loaded() {
   if (settled_ || dlopen(vendor_.soname, RTLD_LAZY | RTLD_NOLOAD) == nullptr) {
     return;
   }
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   try {
     load();
   } catch (const Error&) {
@@ -111,7 +111,7 @@ Device& Runtime::device_at(Location location) {
   if (is_exiting()) {
     base::fail(ErrorCode::device_failure, "the GPU cannot be used while the process exits");
   }
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   const bool primary = location.context == nullptr;
   if (primary) {
     const base::SignalGuard guard;

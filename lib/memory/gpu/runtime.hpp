@@ -3,10 +3,10 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 
+#include "base/mutex.hpp"
 #include "memory/device.hpp"
 #include "memory/gpu/driver.hpp"
 #include "memory/gpu/gpu_device.hpp"
@@ -38,15 +38,15 @@ class Runtime {
     DeviceNode* older;
   };
 
-  void load();
+  void load() REQUIRES(mutex_);
   /// A location without a context means the device's primary context.
   Device& device_at(Location location);
   DeviceNode* find(Location location) const;
 
   const Vendor& vendor_;
-  std::mutex mutex_;
-  std::unique_ptr<Driver> driver_;
-  std::optional<int> device_count_;
+  base::Mutex mutex_;
+  std::unique_ptr<Driver> driver_ GUARDED_BY(mutex_);
+  std::optional<int> device_count_ GUARDED_BY(mutex_);
   std::string absence_;  ///< Why the count is 0.
   Pins pins_;
 

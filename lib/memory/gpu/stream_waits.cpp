@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/process.hpp"
-#include "base/signals.hpp"
+#include "base/thread.hpp"
 
 namespace yonder::memory::gpu {
 namespace {
@@ -20,13 +20,13 @@ class StreamWaits::ActiveWait final : public StreamWait {
   ActiveWait& operator=(const ActiveWait&) = delete;
 
   ~ActiveWait() override {
-    const std::lock_guard lock(owner_.mutex_);
+    const base::Lock lock(owner_.mutex_);
     owner_.unblock(*entry_);
     owner_.spare_.splice(owner_.spare_.begin(), owner_.in_use_, entry_);
   }
 
   bool secure() noexcept override {
-    const std::lock_guard lock(owner_.mutex_);
+    const base::Lock lock(owner_.mutex_);
     entry_->expiry = base::Time::max();
     return entry_->blocking;
   }
@@ -49,33 +49,38 @@ bool StreamWaits::may_block(const GpuContext& context, NativeStream stream) cons
 std::unique_ptr<StreamWait> StreamWaits::add(const GpuContext& context, NativeStream stream,
                                              base::Time expiry) {
   const GpuContext::Scope driver = context.enter();
-  std::unique_lock lock(mutex_);
-  if (!may_block(context, stream)) {
-    return nullptr;
-  }
-  if (!watching_) {
-    base::start_thread("yonder-holds", [this] { watch(); }).detach();
-    watching_ = true;
-  }
-  auto entry = std::find_if(spare_.begin(), spare_.end(),
-                            [&](const WaitSignal& spare) { return spare.context == &context; });
-  if (entry == spare_.end()) {
-    entry = spare_.insert(spare_.end(), WaitSignal{&context, driver->create_signal()});
-  }
-  auto stream_wait = std::make_unique<ActiveWait>(*this, entry);
-  in_use_.splice(in_use_.end(), spare_, entry);
-  entry->stream = stream;
-  entry->expiry = expiry;
-  entry->blocking = true;
-  ++blocking_;
-  const std::uint64_t value = ++entry->value;
-  if (expiry < next_expiry_) {
-    changed_.notify_all();
+  std::unique_ptr<ActiveWait> stream_wait;
+  Signal signal;
+  std::uint64_t value = 0;
+  {
+    const base::Lock lock(mutex_);
+    if (!may_block(context, stream)) {
+      return nullptr;
+    }
+    if (!watching_) {
+      base::start_thread("yonder-holds", [this] { watch(); }).detach();
+      watching_ = true;
+    }
+    auto entry = std::find_if(spare_.begin(), spare_.end(),
+                              [&](const WaitSignal& spare) { return spare.context == &context; });
+    if (entry == spare_.end()) {
+      entry = spare_.insert(spare_.end(), WaitSignal{&context, driver->create_signal()});
+    }
+    stream_wait = std::make_unique<ActiveWait>(*this, entry);
+    in_use_.splice(in_use_.end(), spare_, entry);
+    entry->stream = stream;
+    entry->expiry = expiry;
+    entry->blocking = true;
+    ++blocking_;
+    signal = entry->signal;
+    value = ++entry->value;
+    if (expiry < next_expiry_) {
+      changed_.notify_all();
+    }
   }
   // The call blocks while the stream's queue is full, and other waits must be able to end
   // meanwhile.
-  lock.unlock();
-  driver->await(stream, entry->signal, value);
+  driver->await(stream, signal, value);
   return stream_wait;
 }
 
@@ -92,7 +97,7 @@ void StreamWaits::unblock(WaitSignal& entry) {
 }
 
 void StreamWaits::defer(std::function<void()> release) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   if (blocking_ == 0) {
     release();
   } else {
@@ -101,16 +106,18 @@ void StreamWaits::defer(std::function<void()> release) {
 }
 
 void StreamWaits::await(const std::function<void()>& release) {
-  std::unique_lock lock(mutex_);
+  const base::Lock lock(mutex_);
   ++awaiting_;
-  changed_.wait(lock, [&] { return blocking_ == 0; });
+  while (blocking_ > 0) {
+    changed_.wait(mutex_);
+  }
   --awaiting_;
   release();
 }
 
 // This thread makes no driver call while a stream is blocked, so nothing can delay an expiry.
 void StreamWaits::watch() {
-  std::unique_lock lock(mutex_);
+  const base::Lock lock(mutex_);
   while (true) {
     const base::Time now = base::Clock::now();
     next_expiry_ = base::after(now, Duration::max());
@@ -126,7 +133,7 @@ void StreamWaits::watch() {
         release();
       }
     }
-    changed_.wait_until(lock, next_expiry_);
+    changed_.wait_until(mutex_, next_expiry_);
   }
 }
 

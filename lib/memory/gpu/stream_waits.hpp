@@ -1,12 +1,11 @@
 #pragma once
 
-#include <condition_variable>
 #include <functional>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "base/mutex.hpp"
 #include "memory/gpu/context.hpp"
 
 namespace yonder::memory::gpu {
@@ -41,19 +40,20 @@ class StreamWaits {
   };
   using WaitSignals = std::list<WaitSignal>;
 
-  [[nodiscard]] bool may_block(const GpuContext& context, NativeStream stream) const;
-  void unblock(WaitSignal& entry);
+  [[nodiscard]] bool may_block(const GpuContext& context, NativeStream stream) const
+      REQUIRES(mutex_);
+  void unblock(WaitSignal& entry) REQUIRES(mutex_);
   [[noreturn]] void watch();
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  WaitSignals in_use_;
-  WaitSignals spare_;
-  std::size_t blocking_ = 0;
-  std::size_t awaiting_ = 0;
-  std::vector<std::function<void()>> deferred_;
-  base::Time next_expiry_ = base::Time::max();
-  bool watching_ = false;
+  base::Mutex mutex_;
+  base::CondVar changed_;
+  WaitSignals in_use_ GUARDED_BY(mutex_);
+  WaitSignals spare_ GUARDED_BY(mutex_);
+  std::size_t blocking_ GUARDED_BY(mutex_) = 0;
+  std::size_t awaiting_ GUARDED_BY(mutex_) = 0;
+  std::vector<std::function<void()>> deferred_ GUARDED_BY(mutex_);
+  base::Time next_expiry_ GUARDED_BY(mutex_) = base::Time::max();
+  bool watching_ GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace yonder::memory::gpu

@@ -15,7 +15,7 @@ class Streams::OwnStream final : public Stream {
   ~OwnStream() override {
     drain();
     if (!failure_ && !fork_detector_.inherited()) {
-      const std::lock_guard lock(owner_.mutex_);
+      const base::Lock lock(owner_.mutex_);
       owner_.idle_.push_back(&pooled_);
     }
   }
@@ -27,16 +27,22 @@ class Streams::OwnStream final : public Stream {
     }
   }
 
-  void copy_all(std::span<const Copy> copies, std::uint64_t total) override {
+  void copy_all(std::span<const Copy> copies, std::uint64_t total,
+                const std::atomic<std::uint32_t>* stop) override {
     if (total == 0 || copies.empty()) {
       return;
     }
     unmarked_ = true;
-    const bool use_kernel = copies.size() > 1 && owner_.no_kernel_reason().empty();
+    const bool use_kernel =
+        (copies.size() > 1 || stop != nullptr) && owner_.no_kernel_reason().empty();
     const GpuContext::Scope driver = context_.enter();
     if (use_kernel) {
-      owner_.list_copier_->run(pooled_.stream, copies, total);
+      owner_.list_copier_->run(pooled_.stream, copies, total,
+                               reinterpret_cast<const unsigned*>(stop));
       return;
+    }
+    if (stop != nullptr) {
+      base::fail(ErrorCode::unsupported, "a copy that can be stopped needs the kernel");
     }
     for (const Copy& copy : copies) {
       if (copy.size > 0) {
@@ -104,14 +110,14 @@ void Streams::grow_pool() {
 
 void Streams::warm_up(unsigned count) {
   no_kernel_reason();
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   while (pool_.size() < count) {
     grow_pool();
   }
 }
 
 std::unique_ptr<Stream> Streams::open() {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   if (idle_.empty()) {
     grow_pool();
   }
@@ -129,6 +135,7 @@ const std::string& Streams::no_kernel_reason() {
   std::call_once(kernel_loaded_, [this] {
     try {
       const base::SignalGuard guard;  // The compilers in the runtimes hook signals.
+      const base::Gate::Closed closed(driver_gate());
       list_copier_ = std::make_unique<ListCopier>(*context_.enter());
     } catch (const Error& failure) {
       load_failure_ = failure.what();

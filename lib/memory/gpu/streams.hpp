@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/mutex.hpp"
 #include "memory/gpu/context.hpp"
 #include "memory/gpu/list_copier.hpp"
 #include "memory/gpu/pins.hpp"
@@ -33,13 +34,13 @@ class Streams {
     Stream::Ticket last_ticket = 0;
   };
 
-  void grow_pool();
+  void grow_pool() REQUIRES(mutex_);
 
   const GpuContext& context_;
   const Pins& pins_;
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<PooledStream>> pool_;
-  std::vector<PooledStream*> idle_;
+  base::Mutex mutex_;
+  std::vector<std::unique_ptr<PooledStream>> pool_ GUARDED_BY(mutex_);
+  std::vector<PooledStream*> idle_ GUARDED_BY(mutex_);
 
   std::once_flag kernel_loaded_;
   std::unique_ptr<ListCopier> list_copier_;

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "base/error.hpp"
-#include "base/signals.hpp"
+#include "base/thread.hpp"
 
 namespace yonder::memory::sim {
 namespace {
@@ -31,11 +31,15 @@ class CopyEngine::EngineStream final : public Stream {
     last_ = engine_.issue({engine_.space_.translate(copy, Space::HostMemory::any), {}, &faulted_});
   }
 
-  void copy_all(std::span<const Copy> copies, std::uint64_t total) override {
+  void copy_all(std::span<const Copy> copies, std::uint64_t total,
+                const std::atomic<std::uint32_t>* stop) override {
     if (copies.empty()) {
       return;
     }
     engine_.space_.require_pinned(copies.data(), copies.size_bytes());
+    if (stop != nullptr) {
+      engine_.space_.require_pinned(stop, sizeof *stop);
+    }
     std::uint64_t sum = 0;
     for (const Copy& copy : copies) {
       sum += engine_.space_.translate(copy, Space::HostMemory::pinned).size;
@@ -43,7 +47,7 @@ class CopyEngine::EngineStream final : public Stream {
     if (sum != total) {
       base::fail(ErrorCode::invalid_argument, "a copy list holds ", sum, " bytes, not ", total);
     }
-    last_ = engine_.issue({{}, copies, &faulted_});
+    last_ = engine_.issue({{}, copies, &faulted_, stop});
   }
 
   Ticket mark() override { return last_; }
@@ -70,27 +74,36 @@ class CopyEngine::EngineStream final : public Stream {
 
 std::unique_ptr<Stream> CopyEngine::open_stream() { return std::make_unique<EngineStream>(*this); }
 
+void CopyEngine::stall(Duration delay) {
+  const base::Gate::Closed closed(driver_gate());
+  wait_for(issued_);
+  if (delay > Duration::zero()) {
+    const base::Lock lock(mutex_);
+    std::this_thread::sleep_for(delay);
+  }
+}
+
 Stream::Ticket CopyEngine::issue(const CopyCommand& command) {
   if (fork_detector_.inherited()) {
     base::fail(ErrorCode::device_failure, "a forked child cannot use its parent's sim memory");
   }
-  std::unique_lock lock(mutex_);
+  const base::Lock lock(mutex_);
   if (!started_) {
     commands_.reserve(usual_backlog);
     base::start_thread("yonder-sim", [this] { serve(); }).detach();
     started_ = true;
   }
   commands_.push_back(command);
-  const Stream::Ticket ticket = ++issued_;
-  lock.unlock();
   has_commands_.notify_one();
-  return ticket;
+  return ++issued_;
 }
 
 void CopyEngine::wait_for(Stream::Ticket ticket) {
   if (finished_ < ticket && !fork_detector_.inherited()) {
-    std::unique_lock lock(mutex_);
-    has_finished_.wait(lock, [&] { return finished_ >= ticket; });
+    const base::Lock lock(mutex_);
+    while (finished_ < ticket) {
+      has_finished_.wait(mutex_);
+    }
   }
 }
 
@@ -98,6 +111,9 @@ void CopyEngine::run(const CopyCommand& command) const {
   move_bytes(command.single);
   try {
     for (const Copy& copy : command.list) {
+      if (command.stop != nullptr && *command.stop != 0) {
+        return;
+      }
       move_bytes(space_.translate(copy, Space::HostMemory::pinned));
     }
   } catch (const std::exception&) {
@@ -112,14 +128,16 @@ void CopyEngine::serve() {
 
   std::vector<CopyCommand> taken;
   taken.reserve(usual_backlog);
-  std::unique_lock lock(mutex_);
+  const base::Lock lock(mutex_);
   while (true) {
-    has_commands_.wait(lock, [&] { return !commands_.empty(); });
+    while (commands_.empty()) {
+      has_commands_.wait(mutex_);
+    }
     taken.swap(commands_);
     for (const CopyCommand& command : taken) {
-      lock.unlock();
+      mutex_.unlock();
       run(command);
-      lock.lock();
+      mutex_.lock();
       ++finished_;
       has_finished_.notify_all();
     }

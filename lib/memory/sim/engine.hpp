@@ -1,12 +1,11 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
+#include "base/mutex.hpp"
 #include "base/process.hpp"
 #include "memory/device.hpp"
 #include "memory/sim/space.hpp"
@@ -19,8 +18,9 @@ class CopyEngine {
   explicit CopyEngine(const Space& space) : space_(space) {}
 
   std::unique_ptr<Stream> open_stream();
-  /// Waits for what every stream has issued so far, as a GPU does before it frees memory.
-  void finish() { wait_for(issued_); }
+  /// Acts as a driver that frees memory or loads a kernel. It waits for what every stream has
+  /// issued, and then holds up new copies for `delay`, which stands for the application's kernels.
+  void stall(Duration delay);
 
  private:
   class EngineStream;
@@ -29,6 +29,7 @@ class CopyEngine {
     Copy single{};               ///< Its addresses are already translated for the CPU.
     std::span<const Copy> list;  ///< It is read only when the command runs, as a kernel would.
     std::atomic<bool>* faulted = nullptr;
+    const std::atomic<std::uint32_t>* stop = nullptr;
   };
 
   Stream::Ticket issue(const CopyCommand& command);
@@ -38,13 +39,13 @@ class CopyEngine {
 
   const Space& space_;
   base::ForkDetector fork_detector_;
-  std::mutex mutex_;
-  std::condition_variable has_commands_;
-  std::condition_variable has_finished_;
-  std::vector<CopyCommand> commands_;
+  base::Mutex mutex_;
+  base::CondVar has_commands_;
+  base::CondVar has_finished_;
+  std::vector<CopyCommand> commands_ GUARDED_BY(mutex_);
   std::atomic<Stream::Ticket> issued_ = 0;
   std::atomic<Stream::Ticket> finished_ = 0;
-  bool started_ = false;
+  bool started_ GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace yonder::memory::sim

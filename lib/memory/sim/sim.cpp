@@ -1,5 +1,6 @@
 #include "memory/sim/sim.hpp"
 
+#include <mutex>
 #include <utility>
 
 #include "base/error.hpp"
@@ -11,6 +12,10 @@
 
 namespace yonder::memory::sim {
 namespace {
+
+Duration delay_from(const char* variable) {
+  return std::chrono::milliseconds(base::number_from(variable).value_or(0));
+}
 
 class SimDevice final : public Device {
  public:
@@ -54,7 +59,10 @@ class SimDevice final : public Device {
     });
   }
 
-  const std::string& no_kernel_reason() override { return no_reason_; }
+  const std::string& no_kernel_reason() override {
+    std::call_once(kernel_loaded_, [this] { engine_.stall(kernel_delay_); });
+    return no_reason_;
+  }
 
   void prepare_for_rdma(const std::byte* /*data*/, std::uint64_t /*size*/) override {}
   DmaBuf export_dmabuf(const std::byte* /*data*/, std::uint64_t /*size*/) override { return {}; }
@@ -83,7 +91,7 @@ class SimDevice final : public Device {
   std::shared_ptr<SimAllocation> adopt(std::unique_ptr<SimAllocation> allocation) {
     return {&space_.add(std::move(allocation)), [this](const SimAllocation* freed) {
               if (!fork_detector_.inherited()) {
-                engine_.finish();
+                engine_.stall(freed->block ? free_delay_ : unmap_delay_);
                 space_.remove(*freed);
               }
             }};
@@ -97,6 +105,10 @@ class SimDevice final : public Device {
   RefCountedMap<std::pair<std::string, bool>, SimAllocation> mappings_;
   RefCountedMap<std::pair<std::byte*, std::uint64_t>, void> pins_;
   const std::string no_reason_;
+  std::once_flag kernel_loaded_;
+  const Duration free_delay_ = delay_from("YONDER_SIM_FREE_DELAY_MS");
+  const Duration unmap_delay_ = delay_from("YONDER_SIM_UNMAP_DELAY_MS");
+  const Duration kernel_delay_ = delay_from("YONDER_SIM_KERNEL_DELAY_MS");
 };
 
 base::PerProcess<SimDevice> sim_device;

@@ -2,8 +2,6 @@
 
 #include <sys/mman.h>
 
-#include <mutex>
-
 #include "base/error.hpp"
 
 namespace yonder::memory::sim {
@@ -20,21 +18,22 @@ SimAllocation::SimAllocation(const Extent& foreign, bool may_write)
 
 SimAllocation& Space::add(std::unique_ptr<SimAllocation> allocation) {
   const std::uintptr_t start = address_of(allocation->faulting.data());
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   return *allocations_.emplace(start, std::move(allocation)).first->second;
 }
 
 void Space::remove(const SimAllocation& allocation) {
-  std::unique_lock lock(mutex_);
-  const auto entry = allocations_.extract(address_of(allocation.faulting.data()));
-  lock.unlock();  // Giving the pages back is slow.
+  // Giving the pages back is slow, so the entry outlives the lock.
+  decltype(allocations_)::node_type entry;
+  const base::Lock lock(mutex_);
+  entry = allocations_.extract(address_of(allocation.faulting.data()));
 }
 
 void Space::pin(const std::byte* data, std::uint64_t size) {
   if (size == 0 || address_of(data) % page_size() != 0) {
     base::fail(ErrorCode::invalid_argument, "cannot pin memory that is empty or not page-aligned");
   }
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   const auto* last = at_or_before(pinned_sizes_, data + size - 1);
   if (last != nullptr && last->first + last->second > address_of(data)) {
     base::fail(ErrorCode::device_failure, "cannot pin memory: part of it is already pinned");
@@ -43,12 +42,12 @@ void Space::pin(const std::byte* data, std::uint64_t size) {
 }
 
 void Space::unpin(const std::byte* data) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   pinned_sizes_.erase(address_of(data));
 }
 
 const SimAllocation* Space::find(const void* data, std::uint64_t size) const {
-  const std::shared_lock lock(mutex_);
+  const base::SharedLock lock(mutex_);
   const auto* entry = at_or_before(allocations_, data);
   if (entry == nullptr) {
     return nullptr;
@@ -65,7 +64,7 @@ const SimAllocation* Space::find(const void* data, std::uint64_t size) const {
 }
 
 void Space::require_pinned(const void* data, std::uint64_t size) const {
-  const std::shared_lock lock(mutex_);
+  const base::SharedLock lock(mutex_);
   const auto* entry = at_or_before(pinned_sizes_, data);
   if (entry == nullptr || !fits(address_of(data) - entry->first, size, entry->second)) {
     base::fail(ErrorCode::device_failure, "a kernel on sim would fault: ", size,

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <shared_mutex>
 
+#include "base/mutex.hpp"
 #include "memory/arena.hpp"
 #include "memory/device.hpp"
 #include "memory/range.hpp"
@@ -44,9 +44,9 @@ class Space {
   std::byte* translate(const std::byte* data, std::uint64_t size, HostMemory allowed,
                        bool writes) const;
 
-  mutable std::shared_mutex mutex_;
-  ByAddress<std::unique_ptr<SimAllocation>> allocations_;
-  ByAddress<std::uint64_t> pinned_sizes_;
+  mutable base::SharedMutex mutex_;
+  ByAddress<std::unique_ptr<SimAllocation>> allocations_ GUARDED_BY(mutex_);
+  ByAddress<std::uint64_t> pinned_sizes_ GUARDED_BY(mutex_);
 };
 
 }  // namespace yonder::memory::sim

@@ -89,6 +89,9 @@ void copy_all(kernel::CopyArguments arguments, dim3 grid, unsigned block_size) {
   standin::space().require_pinned(arguments.pieces, arguments.count * sizeof(kernel::CopyEntry));
   const std::vector<kernel::CopyEntry> pieces = translate({arguments.pieces, arguments.count});
   arguments.pieces = pieces.data();
+  if (arguments.stop != nullptr) {
+    standin::space().require_pinned(arguments.stop, sizeof *arguments.stop);
+  }
   run_grid(&kernel::yonder_copy_all, arguments, grid, block_size);
 }
 

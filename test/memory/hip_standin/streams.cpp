@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "base/process.hpp"
-#include "base/signals.hpp"
+#include "base/thread.hpp"
 #include "standin.hpp"
 
 struct ihipStream_t {

@@ -10,7 +10,10 @@ fi_ops_cm& connected_cm_ops() {
     fi_ops_cm ops = no_cm_ops();
     ops.getname = locked<&ConnectedEndpoint::get_name>;
     ops.getpeer = locked<&ConnectedEndpoint::get_peer>;
-    ops.connect = locked<&ConnectedEndpoint::connect>;
+    ops.connect = [](fid_ep* handle, const void* address, const void* data, std::size_t size) {
+      delay(Endpoint::from(handle).domain().settings().connect_delay_ms);
+      return locked<&ConnectedEndpoint::connect, int>(handle, address, data, size);
+    };
     ops.accept = locked<&ConnectedEndpoint::accept>;
     ops.shutdown = locked<&ConnectedEndpoint::shut_down>;
     return ops;

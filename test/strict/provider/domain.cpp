@@ -9,6 +9,15 @@
 namespace strict {
 namespace {
 
+int register_slowly(fid* domain, const fi_mr_attr* attributes, std::uint64_t flags,
+                    fid_mr** result) {
+  const Settings& settings = Domain::from(domain).settings();
+  if (attributes->iov_count > 0 && attributes->mr_iov->iov_len > settings.mr_delay_over) {
+    delay(settings.mr_delay_ms);
+  }
+  return locked<&Domain::register_memory, int>(domain, attributes, flags, result);
+}
+
 int register_ranges(fid* domain, const iovec* ranges, std::size_t count, std::uint64_t access,
                     std::uint64_t offset, std::uint64_t requested_key, std::uint64_t flags,
                     fid_mr** result, void* context) {
@@ -19,7 +28,7 @@ int register_ranges(fid* domain, const iovec* ranges, std::size_t count, std::ui
   attributes.offset = offset;
   attributes.requested_key = requested_key;
   attributes.context = context;
-  return locked<&Domain::register_memory, int>(domain, &attributes, flags, result);
+  return register_slowly(domain, &attributes, flags, result);
 }
 
 int register_range(fid* domain, const void* address, std::size_t size, std::uint64_t access,
@@ -32,7 +41,7 @@ int register_range(fid* domain, const void* address, std::size_t size, std::uint
 struct DomainOps {
   fi_ops fid = basic_ops<Domain>();
   fi_ops_domain domain{};
-  fi_ops_mr mr{sizeof mr, register_range, register_ranges, locked<&Domain::register_memory>};
+  fi_ops_mr mr{sizeof mr, register_range, register_ranges, register_slowly};
 };
 
 DomainOps& domain_ops() {

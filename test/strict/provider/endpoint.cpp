@@ -15,6 +15,10 @@ struct EndpointOps {
 EndpointOps& endpoint_ops() {
   static EndpointOps all = [] {
     EndpointOps ops;
+    ops.fid.close = [](struct fid* handle) {
+      delay(Endpoint::from(handle).domain().settings().close_delay_ms);
+      return close_object<Endpoint>(handle);
+    };
     ops.fid.bind = locked<&Endpoint::bind>;
     ops.fid.control = locked<&Endpoint::control>;
     ops.endpoint.cancel = locked<&Endpoint::cancel>;

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <new>
 #include <string_view>
+#include <thread>
 #include <type_traits>
 #include <utility>
 
@@ -157,6 +158,11 @@ int close_object(fid* handle) {
     const std::unique_ptr<Owner> closing(&owner);
     return 0;
   });
+}
+
+/// Imitates a slow call. Call it without the lock, as a driver would leave other objects usable.
+inline void delay(std::size_t milliseconds) {
+  std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
 }
 
 /// The operations that every fid has, for an owner that has only fi_close so far.

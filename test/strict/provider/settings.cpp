@@ -224,6 +224,10 @@ constexpr auto kVariables = std::to_array<Variable>({
     {"FAIL_MR_NTH", kNumber, set_size<&Settings::fail_mr_nth>},
     {"FAIL_MR_OVER", kNumber, set_size<&Settings::fail_mr_over>},
     {"FAIL_MR_DEVICE", kFlag, set_flag<&Settings::fail_mr_device>},
+    {"MR_DELAY_MS", "0 to 3600000", set_size<&Settings::mr_delay_ms, 0, 3'600'000>},
+    {"MR_DELAY_OVER", kNumber, set_size<&Settings::mr_delay_over>},
+    {"CONNECT_DELAY_MS", "0 to 3600000", set_size<&Settings::connect_delay_ms, 0, 3'600'000>},
+    {"CLOSE_DELAY_MS", "0 to 3600000", set_size<&Settings::close_delay_ms, 0, 3'600'000>},
 });
 
 // A misspelt name would otherwise give a passing test that checked nothing.

@@ -45,6 +45,10 @@ struct Settings {
   std::size_t fail_mr_nth = 0;
   std::size_t fail_mr_over = std::numeric_limits<std::size_t>::max();
   bool fail_mr_device = false;
+  std::size_t mr_delay_ms = 0;
+  std::size_t mr_delay_over = 0;
+  std::size_t connect_delay_ms = 0;
+  std::size_t close_delay_ms = 0;
 };
 
 inline bool demands(const Settings& settings, int mr_bit) {

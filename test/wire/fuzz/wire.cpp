@@ -89,14 +89,14 @@ void be_dialer(Rig& rig, Entry entry, ByteView input) {
     mock.dial_fabric();
     play(rig, mock, input);
   } else if (entry == Entry::requests) {
-    mock.join();
+    mock.join(wire::permits | wire::resets);
     Stage::open_regions(mock);
     play(rig, mock, input);
     while (rig.context.receive({})) {
     }
     insist(rig.intact(), "a peer changes only the regions that it may write");
   } else {
-    mock.join();
+    mock.join(wire::permits | wire::resets);
     answer(rig, mock, input);
   }
 }

@@ -47,7 +47,7 @@ TEST_CASE_METHOD(Scene, "A stranger gets a goodbye and nothing else") {
     check_error(line.goodbye(), incompatible, "cut short");
   }
   SECTION("for announcing a long message") {
-    line.send(header(Message::hello, peer::limit::greeting_bytes + 1));
+    line.send(header(Message::hello, wire::limit::greeting_bytes + 1));
     check_error(line.goodbye(), incompatible, "does not speak Yonder's protocol");
   }
   SECTION("for a later version") {
@@ -118,7 +118,7 @@ TEST_CASE_METHOD(Scene, "An offer is refused") {
     const Bytes parameters = offer_terms(fabric.offer());
     Frame replayed{Message::offer};
     replayed.writer()
-        .put(peer::Challenges().prove(token, peer::Role::dialer, parameters))
+        .put(control::Challenges().prove(token, control::Role::dialer, parameters))
         .raw(parameters);
     mock.line.send(replayed);
     check_error(mock.line.goodbye(), unproven, "the tokens differ");

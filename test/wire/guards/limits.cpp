@@ -1,7 +1,5 @@
+#include "engine/dispatcher.hpp"
 #include "guards/scene.hpp"
-#include "peer/node.hpp"
-#include "peer/session.hpp"
-#include "transfer/engine.hpp"
 
 // The limits that docs/security.md states, as numbers, so that changing one fails here.
 namespace yonder::mock {
@@ -39,29 +37,36 @@ TEST_CASE("A context has at most 16 lanes") {
 
 TEST_CASE("A context exposes at most 2^20 regions") {
   const auto region = [](std::uint64_t id) {
-    return std::make_shared<peer::ExposedRegion>(Descriptor{.id = id}, fabric::Range(), nullptr);
+    return std::make_shared<control::ExposedRegion>(Descriptor{.id = id}, fabric::Range(), nullptr);
   };
-  peer::Catalog catalog;
+  control::Catalog catalog;
   catalog.add(std::vector{region(1)});
   const std::vector rest(1U << 20U, region(2));
   check_error(error_of([&] { catalog.add(rest); }), over, "1048576");
-  CHECK(catalog.find(2) == nullptr);
+  CHECK(catalog.find(std::array{wire::Open::Wanted{.id = 2}}).front() == nullptr);
 }
 
 TEST_CASE("A context has at most 4096 peers") {
-  const peer::Settings settings(options());
-  const auto engine = std::make_shared<transfer::Engine>(settings);
-  const auto node = std::make_shared<peer::Node>(settings, "tcp", engine);
-  const base::Address address = base::Address::resolve("127.0.0.1:0").front();
-  std::shared_ptr<peer::Session> last;
+  const auto resources = std::make_shared<engine::Resources>(options());
+  // No control thread has started, so this one may run its loop.
+  control::Roster roster;
+  std::shared_ptr<control::Session> last;
+  const auto add = [&] {
+    const auto session = std::make_shared<engine::Dispatcher>(resources, "nobody", false);
+    roster.add(session);
+    last = session;
+  };
   for (int i = 0; i < 4096; ++i) {
-    last = node->add_session(address, false);
+    add();
   }
-  check_error(error_of([&] { node->add_session(address, false); }), over, "4096");
+  check_error(error_of(add), over, "4096");
   last->close(Error(ErrorCode::disconnected, "it makes room"));
-  CHECK_NOTHROW(node->add_session(address, false));
-  node->shut_down();
-  engine->shut_down();
+  CHECK_NOTHROW(add());
+  base::Reactor& reactor = resources->node->reactor();
+  reactor.fail_tasks(Error(ErrorCode::disconnected, "the case is over"));
+  reactor.advance_tasks();
+  reactor.drop_retired();
+  reactor.stop();
 }
 
 }  // namespace

@@ -1,5 +1,4 @@
 #include "guards/scene.hpp"
-#include "transfer/step.hpp"
 
 // What an owner makes of a peer that has passed the handshake.
 namespace yonder::mock {
@@ -26,7 +25,7 @@ struct Joined : Scene {
     const Bytes body = mock.line.expect(Message::failed);
     base::Reader in(body);
     CHECK(in.get<std::uint32_t>() == 0);
-    check_error(peer::get_error(in), code, words);
+    check_error(error_in(in), code, words);
   }
 
   void check_both_ways_fail(const std::vector<Run>& runs, ErrorCode code, std::string_view words) {
@@ -108,7 +107,7 @@ TEST_CASE_METHOD(Joined, "A bad list of pieces fails its step alone, and moves n
 
 TEST_CASE_METHOD(Joined, "A peer that breaks the protocol is told why, and dropped") {
   SECTION("an oversized message") {
-    mock.line.send(header(Message::open, peer::limit::message_bytes + 1));
+    mock.line.send(header(Message::open, wire::limit::message_bytes + 1));
     check_error(mock.line.goodbye(), incompatible, "protocol");
   }
   SECTION("an unknown type") { check_dropped({static_cast<Message>(200)}, "unknown"); }
@@ -118,10 +117,10 @@ TEST_CASE_METHOD(Joined, "A peer that breaks the protocol is told why, and dropp
   SECTION("an answer to no step") { check_dropped(done(0), "unknown step"); }
   SECTION("an answer to no notification") { check_dropped(notified(true), "not sent"); }
   SECTION("an oversized notification") {
-    check_dropped(notify(std::string(peer::limit::notification_bytes + 1, 'n')), "over a limit");
+    check_dropped(notify(std::string(wire::limit::notification_bytes + 1, 'n')), "over a limit");
   }
   SECTION("an unknown atomic") {
-    check_dropped(apply(1, shared, {static_cast<peer::Atomic::Opcode>(3)}), "unknown atomic");
+    check_dropped(apply(1, shared, {static_cast<wire::Atomic::Opcode>(3)}), "unknown atomic");
   }
   SECTION("a commit without a lease") {
     check_dropped(commit(0, {{shared, {{0, 8}}}}), "another state");
@@ -130,22 +129,19 @@ TEST_CASE_METHOD(Joined, "A peer that breaks the protocol is told why, and dropp
     lease_slot(0);
     check_dropped(reserve(0, shared), "another state");
   }
-  SECTION("too many steps") { check_dropped(reserve(transfer::max_steps, shared), "over a limit"); }
+  SECTION("too many steps") { check_dropped(reserve(wire::limit::steps, shared), "over a limit"); }
   SECTION("an oversized step") {
     check_dropped(fetch(0, {{shared, {50'000, {0, 1}}}}), "over a limit");
   }
-  // The answer has been begun by then, so it comes before the goodbye.
   const auto check_open_drops = [&](const Named& region) {
-    mock.line.send(open(1, {region}));
-    mock.line.expect(Message::opened);
-    check_error(mock.line.goodbye(), incompatible, "bad handle or name");
+    check_dropped(open(1, {region}), "bad handle or name");
   };
   SECTION("a handle that is in use") { check_open_drops({shared, "shared"}); }
   SECTION("a name that is too long") {
-    check_open_drops({9, std::string(peer::limit::name_bytes + 1, 'n')});
+    check_open_drops({9, std::string(wire::limit::name_bytes + 1, 'n')});
   }
   SECTION("too many regions in one message") {
-    check_dropped(open(1, {peer::limit::regions_per_message + 1, {9, "shared"}}), "too many");
+    check_dropped(open(1, {wire::limit::regions_per_message + 1, {9, "shared"}}), "too many");
   }
   check_unharmed();
 }
@@ -165,7 +161,7 @@ TEST_CASE_METHOD(Joined, "A peer that ignores a full inbox gets no more into it"
 }
 
 TEST_CASE_METHOD(Joined, "A peer that keeps every slot that it gets leaves some for the others") {
-  for (std::uint32_t step = 0; step < transfer::max_steps; ++step) {
+  for (std::uint32_t step = 0; step < wire::limit::steps; ++step) {
     mock.line.send(reserve(step, shared));
   }
   REQUIRE(mock.catch_up());
@@ -177,15 +173,15 @@ TEST_CASE_METHOD(Scene, "A peer that asks and never reads is dropped") {
   const std::byte byte{};
   std::vector<Region> padding;
   for (char letter = 'a'; letter <= 'z'; ++letter) {
-    const std::string name(peer::limit::name_bytes, letter);
+    const std::string name(wire::limit::name_bytes, letter);
     padding.push_back(context.expose(name, ConstSpan(&byte, 1)));
   }
   const Peer good = accept();
   Mock mock(fabric, dial());
   mock.join();
   const Peer deaf = accept();
-  const std::size_t answer_bytes = padding.size() * peer::limit::name_bytes;
-  for (std::size_t owed = 0; owed < 2 * peer::limit::unsent_bytes; owed += answer_bytes) {
+  const std::size_t answer_bytes = padding.size() * wire::limit::name_bytes;
+  for (std::size_t owed = 0; owed < 2 * wire::limit::backlog_bytes; owed += answer_bytes) {
     mock.line.send(list(1));
   }
   REQUIRE(deaf.wait_for_disconnect(patience));

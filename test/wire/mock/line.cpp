@@ -31,7 +31,11 @@ Bytes Frame::encoded() const {
 Line::Line(base::Fd socket) : socket_(std::move(socket)) {}
 
 Line Line::to(const std::string& address) {
-  return Line(base::connect_to(address, base::after(patience)));
+  Line line(base::start_connecting(base::Address::resolve(address).front(), address));
+  while (!base::has_connected(line.socket_, address)) {
+    line.wait(POLLOUT, base::after(patience));
+  }
+  return line;
 }
 
 Line Line::from(const base::Fd& listener) {
@@ -108,7 +112,7 @@ Bytes Line::expect(Message type) {
   }
   if (frame && frame->type == Message::goodbye) {
     base::Reader in(frame->body);
-    throw peer::get_error(in);
+    throw error_in(in);
   }
   throw std::runtime_error(
       base::concat("message ", static_cast<int>(type), " was due, but there came ",
@@ -121,7 +125,7 @@ Error Line::goodbye() {
     throw std::runtime_error("a message followed the goodbye");
   }
   base::Reader in(body);
-  return peer::get_error(in);
+  return error_in(in);
 }
 
 void Line::hang_up() {

@@ -7,13 +7,15 @@
 #include "base/bytes.hpp"
 #include "base/clock.hpp"
 #include "base/fd.hpp"
-#include "peer/wire.hpp"
+#include "wire/handshake.hpp"
+#include "wire/limits.hpp"
+#include "wire/messages.hpp"
 
 namespace yonder::mock {
 
 using base::Bytes;
 using base::ByteView;
-using peer::Message;
+using Message = wire::Type;
 
 /// Far longer than anything should take: only a fault makes a test wait this long.
 constexpr Duration patience = std::chrono::seconds(20);
@@ -26,6 +28,8 @@ struct Frame {
   /// With its header.
   [[nodiscard]] Bytes encoded() const;
 };
+
+inline Error error_in(base::Reader& in) { return *wire::decode<std::optional<Error>>(in); }
 
 Bytes header(Message type, std::uint32_t size);
 

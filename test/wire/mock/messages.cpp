@@ -1,7 +1,6 @@
 #include "mock/messages.hpp"
 
-#include "fabric/endpoint.hpp"
-#include "peer/handshake.hpp"
+#include "control/handshake.hpp"
 
 namespace yonder::mock {
 namespace {
@@ -14,8 +13,9 @@ Frame frame_of(Message type, const Fields&... fields) {
 }
 
 /// Another host's, so that the local path never comes into question.
-void put_profile(base::Writer out) {
-  peer::PeerInfo{.host = "mock", .lanes = 2, .slot_size = 1U << 20U, .control_page = {}}.put(out);
+void put_profile(base::Writer out, std::uint64_t features) {
+  wire::put(out, wire::Profile{
+                     .host = "mock", .lanes = 2, .slot_size = 1U << 20U, .features = {features}});
 }
 
 Frame with_pieces(Frame frame, const std::vector<Run>& runs) {
@@ -36,31 +36,32 @@ Frame with_pieces(Frame frame, const std::vector<Run>& runs) {
 
 Frame with_error(Frame frame, ErrorCode code) {
   base::Writer out = frame.writer();
-  peer::put_error(out, Error(code, "the mock refuses"));
+  wire::put(out, std::optional(Error(code, "the mock refuses")));
   return frame;
 }
 
 }  // namespace
 
 Frame greeting(Message type, const Greeting& fields) {
-  return frame_of(type, peer::protocol_magic, fields.oldest, fields.newest,
+  return frame_of(type, wire::protocol_magic, fields.oldest, fields.newest,
                   std::uint8_t{fields.has_token}, fields.challenge);
 }
 
-Bytes offer_terms(const fabric::Offer& provider, std::uint8_t lane, const base::Secret& session) {
+Bytes offer_terms(const fabric::Offer& provider, std::uint8_t lane, const base::Secret& session,
+                  std::uint64_t features) {
   Bytes parameters;
   base::Writer out(parameters);
   out.put(lane).put(session).text("").count(1);
-  peer::put_offer(out, provider);
+  wire::put(out, control::to_wire(provider));
   if (lane == 0) {
-    put_profile(out);
+    put_profile(out, features);
   }
   return parameters;
 }
 
 Bytes welcome_terms() {
   Bytes parameters;
-  put_profile(base::Writer(parameters).put(base::Secret()).text(""));
+  put_profile(base::Writer(parameters).put(base::Secret()).text(""), 0);
   return parameters;
 }
 
@@ -73,7 +74,7 @@ Frame ready(ByteView endpoint_info) {
 Frame keyless_ready() {
   Bytes endpoint_info;
   base::Writer out(endpoint_info);
-  fabric::put_key(out.blob({}), {});
+  wire::put(out.blob({}), RemoteKey());
   return ready(endpoint_info);
 }
 
@@ -89,7 +90,7 @@ Frame listed(std::uint64_t call, const std::vector<Descriptor>& regions) {
   Frame frame = frame_of(Message::listed, call);
   base::Writer out = frame.writer().count(regions.size());
   for (const Descriptor& region : regions) {
-    peer::put_descriptor(out, region);
+    wire::put(out, region);
   }
   return frame;
 }
@@ -107,7 +108,7 @@ Frame opened(std::uint64_t call, const std::vector<Grant>& regions) {
   Frame frame = frame_of(Message::opened, call);
   base::Writer out = frame.writer().count(regions.size());
   for (const Grant& region : regions) {
-    peer::put_descriptor(out.put(region.handle).flag(true), region.descriptor);
+    wire::put(out.put(region.handle).flag(true), region.descriptor);
     out.text("").flag(false).flag(false);
   }
   return frame;
@@ -122,10 +123,10 @@ Frame revoke(std::uint64_t handle) { return frame_of(Message::revoke, handle); }
 
 Frame detach(std::uint64_t handle) { return frame_of(Message::detach, handle); }
 
-Frame apply(std::uint64_t call, std::uint64_t handle, const peer::Atomic& atomic) {
+Frame apply(std::uint64_t call, std::uint64_t handle, const wire::Atomic& atomic) {
   Frame frame = frame_of(Message::apply, call, handle);
   base::Writer out = frame.writer();
-  atomic.put(out);
+  wire::put(out, atomic);
   return frame;
 }
 
@@ -150,15 +151,15 @@ Frame commit(std::uint32_t step, const std::vector<Run>& runs) {
 Frame settle(std::uint32_t step, std::uint64_t handle) {
   Frame frame = frame_of(Message::settle, step, handle);
   base::Writer out = frame.writer();
-  peer::put_memory(out, Memory::host());
+  wire::put(out, Memory::host());
   return frame;
 }
 
 Frame pull(std::uint32_t step, const std::vector<Run>& runs) {
   Frame frame = frame_of(Message::pull, step);
   base::Writer out = frame.writer();
-  peer::put_memory(out, Memory::host());
-  peer::put_share(out.put(std::uint64_t{0}).put(std::uint64_t{0}), {});
+  wire::put(out, Memory::host());
+  out.put(std::uint64_t{0}).put(std::uint64_t{0}).blob({}).put(std::uint64_t{0});
   out.flag(true).flag(false);
   return with_pieces(std::move(frame), runs);
 }
@@ -166,7 +167,7 @@ Frame pull(std::uint32_t step, const std::vector<Run>& runs) {
 Frame lease(std::uint32_t step, const RemoteKey& key) {
   Frame frame = frame_of(Message::lease, step);
   base::Writer out = frame.writer().text("").flag(false);
-  fabric::put_key(out, key);
+  wire::put(out, key);
   return frame;
 }
 

@@ -6,14 +6,13 @@
 #include "base/random.hpp"
 #include "fabric/providers.hpp"
 #include "mock/line.hpp"
-#include "peer/atomic.hpp"
 
 // Well-formed messages, whose values need not make sense.
 namespace yonder::mock {
 
 struct Greeting {
-  std::uint16_t oldest = peer::protocol_version;
-  std::uint16_t newest = peer::protocol_version;
+  std::uint16_t oldest = wire::protocol_version;
+  std::uint16_t newest = wire::protocol_version;
   bool has_token = true;
   base::Secret challenge{};
 };
@@ -43,7 +42,7 @@ struct Grant {
 Frame greeting(Message type, const Greeting& fields);
 /// What follows the proof in an offer. Only lane 0 has a profile.
 Bytes offer_terms(const fabric::Offer& provider, std::uint8_t lane = 0,
-                  const base::Secret& session = {});
+                  const base::Secret& session = {}, std::uint64_t features = 0);
 /// What follows the invitation in a welcome.
 Bytes welcome_terms();
 Frame ready(ByteView endpoint_info);
@@ -58,7 +57,7 @@ Frame opened(std::uint64_t call, const std::vector<Grant>& regions);
 Frame not_opened(std::uint64_t call, std::uint64_t handle);
 Frame revoke(std::uint64_t handle);
 Frame detach(std::uint64_t handle);
-Frame apply(std::uint64_t call, std::uint64_t handle, const peer::Atomic& atomic);
+Frame apply(std::uint64_t call, std::uint64_t handle, const wire::Atomic& atomic);
 Frame applied(std::uint64_t call, std::uint64_t old_value);
 
 Frame fetch(std::uint32_t step, const std::vector<Run>& runs, bool relayed = false);

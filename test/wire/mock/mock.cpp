@@ -23,10 +23,10 @@ base::Secret challenge_in(ByteView greeting) {
 }  // namespace
 
 Fabric::Fabric()
-    : domain(tcp_on_loopback()),
+    : rail(tcp_on_loopback(), 0),
       memory(std::size_t{64} << 10),
-      registered(domain.registrar()->add({memory.data(), memory.size()},
-                                         fabric::MrAccess::remote(Access::read_write))) {}
+      registered(rail.registrar()->add({memory.data(), memory.size()},
+                                       fabric::MrAccess::remote(Access::read_write))) {}
 
 Descriptor Fabric::describe(bool with_key) const {
   Descriptor region{
@@ -38,11 +38,11 @@ Descriptor Fabric::describe(bool with_key) const {
 }
 
 Mock::Mock(Fabric& fabric, Line connection)
-    : line(std::move(connection)), fabric_(fabric), endpoint_(fabric.domain, *this) {
-  line.meanwhile = [this] { fabric_.domain.poll(); };
+    : line(std::move(connection)), fabric_(fabric), endpoint_(fabric.rail, *this) {
+  line.meanwhile = [this] { fabric_.rail.poll(); };
 }
 
-void Mock::send_proven(Message type, peer::Role role, ByteView body, const std::string& secret) {
+void Mock::send_proven(Message type, control::Role role, ByteView body, const std::string& secret) {
   Frame frame{type};
   frame.writer().put(challenges_.prove(secret, role, body)).raw(body);
   line.send(frame);
@@ -54,13 +54,13 @@ void Mock::say_hello() {
 }
 
 void Mock::send_offer(ByteView parameters, const std::string& secret) {
-  send_proven(Message::offer, peer::Role::dialer, parameters, secret);
+  send_proven(Message::offer, control::Role::dialer, parameters, secret);
 }
 
 void Mock::take_welcome() {
   const Bytes body = line.expect(Message::welcome);
   base::Reader in(body);
-  in.get<peer::Challenges::Proof>();
+  in.get<control::Challenges::Proof>();
   in.text();
   invitation_ = in.copied_blob();
 }
@@ -69,17 +69,17 @@ void Mock::dial_fabric() {
   endpoint_.dial(invitation_);
   line.expect(Message::ready);
   const base::Time deadline = base::after(patience);
-  while (!endpoint_.is_up()) {
+  while (contact_.empty()) {
     if (base::Clock::now() > deadline) {
       throw std::runtime_error("the mock's endpoint did not connect");
     }
-    fabric_.domain.poll();
+    fabric_.rail.poll();
   }
 }
 
-void Mock::join() {
+void Mock::join(std::uint64_t features) {
   say_hello();
-  send_offer(offer_terms(fabric_.offer()));
+  send_offer(offer_terms(fabric_.offer(), 0, {}, features));
   take_welcome();
   dial_fabric();
   line.send(own_ready());
@@ -95,9 +95,11 @@ void Mock::answer_hello() {
 }
 
 void Mock::send_welcome(ByteView parameters, const std::string& secret) {
+  fabric_.rail.listen();
+  endpoint_.invite();
   Bytes body;
-  base::Writer(body).text(fabric_.offer().name).blob(endpoint_.connect_info()).raw(parameters);
-  send_proven(Message::welcome, peer::Role::acceptor, body, secret);
+  base::Writer(body).text(fabric_.offer().name).blob(invitation_).raw(parameters);
+  send_proven(Message::welcome, control::Role::acceptor, body, secret);
 }
 
 bool Mock::catch_up() {
@@ -115,7 +117,7 @@ void Mock::open_region(std::uint64_t handle, const std::string& name) {
   base::Reader in(body);
   in.raw(sizeof(std::uint64_t) + sizeof(std::uint32_t) + sizeof handle);
   if (!in.flag()) {
-    throw peer::get_error(in);
+    throw error_in(in);
   }
 }
 

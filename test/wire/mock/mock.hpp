@@ -3,9 +3,9 @@
 #include <memory>
 #include <string>
 
+#include "control/proof.hpp"
 #include "fabric/endpoint.hpp"
 #include "mock/messages.hpp"
-#include "peer/proof.hpp"
 
 namespace yonder::mock {
 
@@ -15,11 +15,11 @@ constexpr const char* token = "the tests' token";
 struct Fabric {
   Fabric();
 
-  [[nodiscard]] const fabric::Offer& offer() const { return domain.provider().offer; }
+  [[nodiscard]] const fabric::Offer& offer() const { return rail.provider().offer; }
   /// A region in that memory. Without its key, a peer has to ask for slots.
   [[nodiscard]] Descriptor describe(bool with_key) const;
 
-  fabric::Domain domain;
+  fabric::Rail rail;
   Bytes memory;
   std::unique_ptr<fabric::Mr> registered;
 };
@@ -29,15 +29,18 @@ struct Fabric {
 class Mock : private fabric::Endpoint::Observer {
  public:
   Mock(Fabric& fabric, Line connection);
+  Mock(const Mock&) = delete;
+  Mock& operator=(const Mock&) = delete;
+  ~Mock() override { endpoint_.close(); }
 
   // The connecting side's steps, in their order.
   void say_hello();
   void send_offer(ByteView parameters, const std::string& secret = token);
   void take_welcome();
   void dial_fabric();
-  [[nodiscard]] Frame own_ready() { return ready(endpoint_.endpoint_info()); }
-  /// All of them, until the context serves requests.
-  void join();
+  [[nodiscard]] Frame own_ready() const { return ready(contact_); }
+  /// All of them, until the context serves requests. Without features, it passes for release 0.1.
+  void join(std::uint64_t features = 0);
 
   // The listening side's.
   void answer_hello();
@@ -51,16 +54,24 @@ class Mock : private fabric::Endpoint::Observer {
   Line line;
 
  private:
-  void on_endpoint_up() override {}
+  void run_blocking(std::function<void()> work, std::function<void(const Error*)> then) override {
+    work();
+    then(nullptr);
+  }
+  void on_invitation(const Bytes& invitation) override { invitation_ = invitation; }
+  void on_endpoint_up(const fabric::Endpoint::Contact& own) override {
+    contact_ = wire::encode(wire::Contact{own.address, own.key});
+  }
   void on_endpoint_usable() override {}
   void on_endpoint_broken(const Error& /*error*/) override {}
 
-  void send_proven(Message type, peer::Role role, ByteView body, const std::string& secret);
+  void send_proven(Message type, control::Role role, ByteView body, const std::string& secret);
 
   Fabric& fabric_;
   fabric::Endpoint endpoint_;
-  peer::Challenges challenges_;
+  control::Challenges challenges_;
   Bytes invitation_;
+  Bytes contact_;
 };
 
 }  // namespace yonder::mock

@@ -1,0 +1,128 @@
+#include "control/local_peer.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <fstream>
+#include <system_error>
+
+#include "base/error.hpp"
+#include "base/executor.hpp"
+#include "base/random.hpp"
+#include "memory/range.hpp"
+
+namespace yonder::control {
+namespace {
+
+std::shared_ptr<ControlFlags> map_flags(const base::Fd& fd) {
+  void* page = mmap(nullptr, sizeof(ControlFlags), PROT_READ | PROT_WRITE, MAP_SHARED, fd.get(), 0);
+  if (page == MAP_FAILED) {
+    throw base::system_error("map a shared page");
+  }
+  return {static_cast<ControlFlags*>(page),
+          [](ControlFlags* flags) { munmap(flags, sizeof(ControlFlags)); }};
+}
+
+bool is_memfd_named(const std::string& path, const std::string& name) {
+  std::array<char, 256> target{};
+  return readlink(path.c_str(), target.data(), target.size() - 1) > 0 &&
+         target.data() == base::concat("/memfd:", name, " (deleted)");
+}
+
+}  // namespace
+
+const std::string& host_identity() {
+  static const std::string identity = [] {
+    std::string text;
+    std::ifstream("/proc/sys/kernel/random/boot_id") >> text;
+    return text.empty() ? base::concat(base::random_id()) : text;
+  }();
+  return identity;
+}
+
+ControlPage::ControlPage(const std::string& name)
+    : fd_(memfd_create(name.c_str(), MFD_CLOEXEC | MFD_ALLOW_SEALING)) {
+  if (!fd_ || ftruncate(fd_.get(), sizeof(ControlFlags)) != 0 ||
+      fcntl(fd_.get(), F_ADD_SEALS, F_SEAL_SHRINK) != 0) {
+    throw base::system_error("create a shared page");
+  }
+  flags_ = map_flags(fd_);
+}
+
+wire::PageAddress ControlPage::address() const {
+  return {static_cast<std::uint32_t>(getpid()), static_cast<std::uint32_t>(fd_.get()),
+          reinterpret_cast<std::uintptr_t>(flags_.get())};
+}
+
+struct LocalPeer::Pins {
+  struct Pin {
+    std::once_flag tried;
+    std::shared_ptr<void> lease;
+    std::atomic<bool> is_held = false;
+  };
+
+  explicit Pins(std::shared_ptr<ControlFlags> flags) : page(std::move(flags)) {}
+
+  std::shared_ptr<ControlFlags> page;  ///< It has to stay mapped until it is unpinned.
+  std::array<Pin, 4> by_kind;
+};
+
+LocalPeer::LocalPeer(const wire::PageAddress& address, const std::string& name)
+    : pid_(static_cast<pid_t>(address.pid)) {
+  const std::string path = base::concat("/proc/", address.pid, "/fd/", address.fd);
+  // The name is checked before opening, because opening a device can have effects.
+  const base::Fd fd(is_memfd_named(path, name)
+                        ? open(path.c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
+                        : -1);
+  struct stat status {};
+  if (!fd || fstat(fd.get(), &status) != 0 || status.st_uid != geteuid() ||
+      !is_memfd_named(base::concat("/proc/self/fd/", fd.get()), name) ||
+      (fcntl(fd.get(), F_GET_SEALS) & F_SEAL_SHRINK) == 0 ||
+      status.st_size < static_cast<off_t>(sizeof(ControlFlags))) {
+    base::fail(ErrorCode::access_denied,
+               "the peer's process is out of reach: it runs as another user, in another PID "
+               "namespace, or behind a proxy");
+  }
+  // Nothing is stored there, but GPU drivers pin only writable pages.
+  flags_ = map_flags(fd);
+  pins_ = base::with_blocking_release(flags_.get(), std::make_shared<Pins>(flags_));
+
+  std::uint32_t probe = 0;
+  const iovec to{&probe, sizeof probe};
+  const iovec from{reinterpret_cast<void*>(address.pointer), sizeof probe};  // NOLINT(*-to-ptr)
+  if (const int number = read({&to, 1}, {&from, 1}, sizeof probe); number != 0) {
+    no_read_reason_ = base::reason("cross-process copy is forbidden (process_vm_readv: ",
+                                   std::generic_category().message(number),
+                                   "); use Context::allocate, or allow ptrace between the two");
+  }
+}
+
+bool LocalPeer::is_this_process() const { return pid_ == getpid(); }
+
+void LocalPeer::pin_flags(memory::Device& device) const {
+  Pins::Pin& pin = pins_->by_kind.at(static_cast<std::size_t>(device.memory().kind));
+  std::call_once(pin.tried, [&] {
+    try {
+      pin.lease = device.pin(reinterpret_cast<std::byte*>(flags_.get()), memory::page_size());
+      pin.is_held = true;
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the owner copies instead.
+    }
+  });
+}
+
+const std::atomic<std::uint32_t>* LocalPeer::pinned_cut_off(Memory::Kind kind) const {
+  return pins_->by_kind.at(static_cast<std::size_t>(kind)).is_held ? &flags_->cut_off : nullptr;
+}
+
+int LocalPeer::read(std::span<const iovec> to, std::span<const iovec> from,
+                    std::uint64_t total) const {
+  const ssize_t count = process_vm_readv(pid_, to.data(), to.size(), from.data(), from.size(), 0);
+  if (count < 0) {
+    return errno;
+  }
+  return static_cast<std::uint64_t>(count) == total ? 0 : EFAULT;
+}
+
+}  // namespace yonder::control

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <sys/types.h>
+#include <sys/uio.h>
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "base/fd.hpp"
+#include "base/reason.hpp"
+#include "memory/device.hpp"
+#include "wire/handshake.hpp"
+
+namespace yonder::control {
+
+/// Returns a name for this host that is the same for all processes under one running kernel.
+const std::string& host_identity();
+
+/// State that one end publishes to the other. It stays readable after the connection has closed.
+struct ControlFlags {
+  std::atomic<std::uint32_t> cut_off;
+  /// How many copies from or to the other end's memory are under way.
+  std::atomic<std::uint32_t> copies;
+};
+
+/// A shared page whose name is derived from one end of one connection. Only that end's process can
+/// have a file of that name open, so it proves the process id that the local path will trust. It
+/// also holds that end's ControlFlags.
+class ControlPage {
+ public:
+  struct EndCopy {
+    void operator()(ControlFlags* flags) const { --flags->copies; }
+  };
+  using CopyGuard = std::unique_ptr<ControlFlags, EndCopy>;
+
+  explicit ControlPage(const std::string& name);
+
+  [[nodiscard]] wire::PageAddress address() const;
+  /// Call this once the peer has mapped the page.
+  void close_descriptor() { fd_.reset(); }
+  void signal_cut_off() { flags_->cut_off = 1; }
+  /// Counts a copy as under way while the guard lives. Call it before LocalPeer::has_cut_us_off(),
+  /// so that the peer either sees the copy or is seen to have disconnected.
+  [[nodiscard]] CopyGuard signal_copy() const {
+    ++flags_->copies;
+    return CopyGuard(flags_.get());
+  }
+
+ private:
+  base::Fd fd_;
+  std::shared_ptr<ControlFlags> flags_;
+};
+
+/// A peer process that is proven to run on this host, as this user.
+class LocalPeer {
+ public:
+  /// Throws, with the reason, unless that process has a ControlPage called `name`.
+  LocalPeer(const wire::PageAddress& address, const std::string& name);
+
+  [[nodiscard]] bool is_this_process() const;
+  /// If this is false after a copy, the peer's memory was still valid during it.
+  [[nodiscard]] bool has_cut_us_off() const {
+#ifndef __SANITIZE_THREAD__  // ThreadSanitizer does not support fences.
+    std::atomic_thread_fence(std::memory_order_acquire);
+#endif
+    return flags_->cut_off != 0;
+  }
+  /// Whether the peer is copying from this process. ControlPage::signal_cut_off() keeps it from
+  /// starting more copies.
+  [[nodiscard]] bool is_copying() const { return flags_->copies != 0; }
+  /// Lets kernels on the device's kind of GPU see has_cut_us_off(), if possible. This can block.
+  void pin_flags(memory::Device& device) const;
+  /// Returns the word that those kernels look at, or null if it is not pinned.
+  [[nodiscard]] const std::atomic<std::uint32_t>* pinned_cut_off(Memory::Kind kind) const;
+
+  /// Returns why the system forbids read(), or null if it works.
+  [[nodiscard]] const base::Reason& no_read_reason() const { return no_read_reason_; }
+  /// Copies from the peer's host memory. Returns 0 or an errno.
+  [[nodiscard]] int read(std::span<const iovec> to, std::span<const iovec> from,
+                         std::uint64_t total) const;
+
+ private:
+  struct Pins;
+
+  pid_t pid_;
+  std::shared_ptr<ControlFlags> flags_;
+  std::shared_ptr<Pins> pins_;
+  base::Reason no_read_reason_;
+};
+
+}  // namespace yonder::control

@@ -1,0 +1,61 @@
+#include "control/node.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "wire/limits.hpp"
+
+namespace yonder::control {
+
+Node::Node(Settings settings, const std::string& provider_filter)
+    : settings_(std::move(settings)),
+      providers_(provider_filter),
+      wants_local_(settings_.local.value_or(!providers_.named())) {
+  for (const std::string& nic : settings_.nics) {
+    const std::vector<std::string> known = providers_.nics();
+    if (std::find(known.begin(), known.end(), nic) == known.end()) {
+      base::fail(ErrorCode::invalid_argument, "no provider has a NIC named ", base::quote(nic),
+                 "; there are: ", base::join(known, ", "));
+    }
+  }
+}
+
+void Node::require_own_process() const {
+  if (inherited()) {
+    base::fail(ErrorCode::context_closed,
+               "a context cannot be used after fork; create a new one in the child");
+  }
+}
+
+std::vector<fabric::Provider> Node::candidates(const base::Address& interface, unsigned lane) {
+  return providers_.find(interface, settings_.nic(lane));
+}
+
+void Node::remember_given_up(std::uint64_t owner, const base::Secret& session) {
+  const base::Lock lock(mutex_);
+  // An owner that died never confirms, so the oldest entries make room.
+  if (given_up_.size() == wire::limit::peers) {
+    given_up_.pop_front();
+  }
+  given_up_.emplace_back(owner, session);
+}
+
+std::vector<base::Secret> Node::given_up(std::uint64_t owner) const {
+  std::vector<base::Secret> sessions;
+  const base::Lock lock(mutex_);
+  for (const auto& [identity, session] : given_up_) {
+    if (identity == owner) {
+      sessions.push_back(session);
+    }
+  }
+  return sessions;
+}
+
+void Node::forget_given_up(const std::vector<base::Secret>& sessions) {
+  const base::Lock lock(mutex_);
+  for (const base::Secret& session : sessions) {
+    std::erase_if(given_up_, [&](const auto& entry) { return entry.second == session; });
+  }
+}
+
+}  // namespace yonder::control

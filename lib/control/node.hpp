@@ -1,0 +1,69 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "base/mutex.hpp"
+#include "base/process.hpp"
+#include "base/random.hpp"
+#include "base/reactor.hpp"
+#include "base/socket.hpp"
+#include "control/catalog.hpp"
+#include "control/settings.hpp"
+#include "fabric/rail.hpp"
+
+namespace yonder::control {
+
+/// What all of a context's connections share. Thread-safe. Handles keep it after the context has
+/// been destroyed.
+class Node {
+ public:
+  Node(Settings settings, const std::string& provider_filter);
+
+  [[nodiscard]] const Settings& settings() const { return settings_; }
+  [[nodiscard]] std::uint64_t identity() const { return identity_; }
+  [[nodiscard]] Catalog& catalog() { return catalog_; }
+  [[nodiscard]] fabric::Providers& providers() { return providers_; }
+  [[nodiscard]] fabric::Rails& rails() { return rails_; }
+  /// The control thread runs this loop.
+  [[nodiscard]] base::Reactor& reactor() { return reactor_; }
+  [[nodiscard]] bool wants_local() const { return wants_local_; }
+
+  [[nodiscard]] bool closing() const { return closing_; }
+  void begin_closing() { closing_ = true; }
+  [[nodiscard]] bool inherited() const { return fork_detector_.inherited(); }
+  void require_own_process() const;
+
+  template <typename... Parts>
+  void log(LogLevel level, const Parts&... parts) const {
+    settings_.log(level, parts...);
+  }
+
+  /// Returns the providers, best first, for a lane whose control connection uses `interface`. This
+  /// can block.
+  std::vector<fabric::Provider> candidates(const base::Address& interface, unsigned lane);
+
+  /// These keep the secrets of sessions that closed while writes to `owner` were under way, until
+  /// that owner has confirmed their end.
+  void remember_given_up(std::uint64_t owner, const base::Secret& session) EXCLUDES(mutex_);
+  [[nodiscard]] std::vector<base::Secret> given_up(std::uint64_t owner) const EXCLUDES(mutex_);
+  void forget_given_up(const std::vector<base::Secret>& sessions) EXCLUDES(mutex_);
+
+ private:
+  const Settings settings_;
+  const std::uint64_t identity_ = base::random_id();
+  const base::ForkDetector fork_detector_;
+  fabric::Providers providers_;
+  const bool wants_local_;
+  fabric::Rails rails_;
+  Catalog catalog_;
+  base::Reactor reactor_;
+  std::atomic<bool> closing_ = false;
+
+  mutable base::Mutex mutex_;
+  std::deque<std::pair<std::uint64_t, base::Secret>> given_up_ GUARDED_BY(mutex_);
+};
+
+}  // namespace yonder::control

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "engine/lane.hpp"
+
+namespace yonder::engine {
+
+/// The engine's part of a session: it takes the application's operations, and has lanes run them.
+/// Thread-safe.
+class Dispatcher final : public control::Session,
+                         public Origin,
+                         private Scheduler::Host,
+                         private LaneGroup {
+ public:
+  Dispatcher(std::shared_ptr<Resources> resources, std::string name, bool dialer);
+
+  /// Every session that the control layer hands back was made here.
+  static Dispatcher& of(control::Session& session) {
+    return static_cast<Dispatcher&>(session);  // NOLINT(*-downcast)
+  }
+
+  [[nodiscard]] std::shared_ptr<Origin> as_origin() { return {shared_from_this(), this}; }
+  [[nodiscard]] Scheduler& scheduler() { return scheduler_; }
+  [[nodiscard]] Calls& calls() { return calls_; }
+  [[nodiscard]] Counters counters() const { return counters_.read(); }
+  /// Returns the registrar of the first lane's first endpoint, or null until that lane can work.
+  [[nodiscard]] fabric::Registrar* registrar() const {
+    return has_lane(0) ? registrar_.get() : nullptr;
+  }
+
+  /// Queues the call, whose timeout is the context's unless it has one.
+  void submit(const std::shared_ptr<Call>& call);
+  /// Has the first lane look at what was just queued, in this thread if its worker is free.
+  void advance_first_lane();
+
+ private:
+  struct ReadyLane {
+    std::weak_ptr<base::Task> task;
+    Worker* worker = nullptr;
+  };
+
+  [[nodiscard]] bool has_lane(unsigned index) const { return (lane_mask_ >> index & 1U) != 0; }
+  void wake_lanes_from(unsigned first, unsigned end);
+
+  // As a control::Session.
+  void start_lane(control::LaneSetup setup) override;
+  base::Time enforce_deadlines(base::Time now) override;
+  void release_handle(std::uint64_t handle, std::uint32_t lanes) noexcept override;
+  void on_closed() noexcept override;
+
+  // As an Origin.
+  [[nodiscard]] const std::string& peer_address() const override { return address(); }
+  [[nodiscard]] bool is_inherited() const override { return node().inherited(); }
+  void require_own_process() const override { node().require_own_process(); }
+  bool wait(base::Latch& latch, base::Time deadline) override;
+  void prepare_callbacks() override { resources_->callbacks.prepare(); }
+  void queue_callback(std::function<void()> call) override {
+    resources_->callbacks.enqueue(std::move(call));
+  }
+  void queue_tag(std::uint64_t tag) override { resources_->inbox->add_ended(tag); }
+  void log_error(const std::string& line) const override { node().log(LogLevel::error, line); }
+
+  // As a Scheduler::Host.
+  void wake_lanes(bool all) override { wake_lanes_from(0, all ? wire::limit::lanes : 1); }
+  void use_all_lanes() override;
+  void check_deadlines_by(base::Time time) override { node().reactor().tick_by(time); }
+  void on_job_ending(Job& job) override;
+
+  // As a LaneGroup.
+  void on_lane_ready(unsigned index, const std::shared_ptr<base::Task>& lane, Worker& worker,
+                     std::shared_ptr<fabric::Registrar> registrar) override;
+  void open_lanes() override;
+  void wake_first_lane() override { wake_lanes(false); }
+
+  const std::shared_ptr<Resources> resources_;
+  Scheduler scheduler_;
+  Calls calls_;
+  AtomicCounters counters_;
+
+  /// Each entry is set once, before its bit in the mask. So is the registrar, with the first.
+  std::array<ReadyLane, wire::limit::lanes> lanes_;
+  std::shared_ptr<fabric::Registrar> registrar_;
+  std::atomic<std::uint32_t> lane_mask_ = 0;
+  std::atomic<bool> lanes_opened_ = false;
+};
+
+}  // namespace yonder::engine

@@ -1,0 +1,61 @@
+#include "engine/job.hpp"
+
+#include "base/executor.hpp"
+#include "base/region_checks.hpp"
+
+namespace yonder::engine {
+
+void Job::set_range(std::shared_ptr<control::Remote> remote, std::uint64_t offset,
+                    ConstSpan local) {
+  // A bad range is reported before bad local memory.
+  if (!is_early) {
+    remote->require_opened();
+    base::require_inside(remote->descriptor(), offset, local.size());
+  }
+  only_remote_ = std::move(remote);
+  only_buffer_ = path::LocalBuffer::of(local);
+  auto* data = static_cast<std::byte*>(const_cast<void*>(local.data()));  // NOLINT(*-const-cast)
+  only_segment_ = {data, offset, local.size()};
+  only_run_ = {.count = 1, .bytes = local.size(), .largest = local.size()};
+  layout = {{&only_run_, 1}, {&only_segment_, 1}, local.size()};
+  remotes = {&only_remote_, 1};
+  buffers = {&only_buffer_, 1};
+}
+
+void Job::check_regions() const {
+  if (is_early && only_remote_) {
+    only_remote_->require_opened();
+    base::require_inside(only_remote_->descriptor(), only_segment_.offset, only_segment_.size);
+  }
+  for (const auto& remote : remotes) {
+    const Descriptor& region = remote->descriptor();
+    if (!allows(region.access, write ? Access::write : Access::read)) {
+      base::fail(ErrorCode::access_denied, "the region ", base::quote(region.name), " is ",
+                 write ? "read-only" : "write-only", "; its owner must expose it with ",
+                 write ? "write" : "read", " access");
+    }
+    if (remote->revoked) {
+      base::refuse_closed(region);
+    }
+  }
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only if memory has run out
+void Job::release_references() noexcept {
+  layout = {};
+  remotes = {};
+  buffers = {};
+  keeper.reset();
+  only_remote_.reset();
+  only_buffer_.block.reset();
+  if (stream_event) {
+    base::release_blocking(&memory::driver_gate(), std::move(stream_event));
+  }
+}
+
+Error Job::timeout_error(Duration allowed) const {
+  return base::error(ErrorCode::timed_out, "the transfer with ", origin->peer_address(),
+                     " did not finish within ", base::in_seconds(allowed));
+}
+
+}  // namespace yonder::engine

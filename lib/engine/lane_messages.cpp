@@ -1,0 +1,148 @@
+// How a Lane handles what its peer sends.
+#include "base/error.hpp"
+#include "engine/lane.hpp"
+
+namespace yonder::engine {
+namespace {
+
+using wire::Type;
+
+/// The target of operations polls for somewhat longer than the time between two doorbells.
+constexpr Duration awake_after_doorbell = std::chrono::milliseconds(2);
+
+}  // namespace
+
+bool Lane::on_readable() {
+  channel_.fill(reactor().now());
+  return take_messages();
+}
+
+// A hang-up comes after the last byte, so it takes one more read than the bytes do.
+void Lane::catch_up() {
+  for (std::size_t left = channel_.unread(); left > 0;) {
+    const std::size_t received = channel_.fill(reactor().now());
+    left -= received == 0 ? left : std::min(left, received);
+    take_messages();
+  }
+  on_readable();
+}
+
+bool Lane::take_messages() {
+  bool worked = false;
+  // The peer's requests can arrive before the event that makes this side ready. They then stay in
+  // the channel until it is.
+  while (phase_ != Phase::connecting || !has_peer_contact_) {
+    const std::optional<wire::Channel::Incoming> message = channel_.next();
+    if (!message) {
+      break;
+    }
+    base::Reader in(message->body);
+    dispatch(message->type, in);
+    worked |= wire::is_work(message->type);
+  }
+  if (worked) {
+    worker_.expect_messages();
+  }
+  return worked;
+}
+
+void Lane::dispatch(Type type, base::Reader& in) {
+  if (type == Type::goodbye) {
+    return on_goodbye(wire::decode<wire::Goodbye>(in));
+  }
+  if (awaits_reset_ && (type == Type::ready || type == Type::invite || wire::is_for_step(type))) {
+    return;
+  }
+  if (type == Type::ready) {
+    return on_ready(in);
+  }
+  in.require(traffic_ && (phase_ == Phase::open || !wire::is_for_step(type)),
+             "it comes out of turn");
+  switch (type) {
+    case Type::reset:
+      return on_reset(wire::decode<wire::Reset>(in));
+    case Type::invite:
+      in.require(session_->is_dialer() && (phase_ == Phase::draining || phase_ == Phase::closed),
+                 "it comes out of turn");
+      setup_.invitation = wire::decode<wire::Invite>(in).invitation;
+      return;
+    case Type::ping:
+      return channel_.send(wire::Pong());
+    case Type::pong:
+      return;
+    case Type::doorbell:
+      return worker_.stay_awake(awake_after_doorbell);
+    case Type::want_lanes:
+      return group_.open_lanes();
+    default:
+      return dispatch_traffic(type, in);
+  }
+}
+
+void Lane::dispatch_traffic(Type type, base::Reader& in) {
+  Traffic& traffic = *traffic_;
+  switch (type) {
+    case Type::list:
+    case Type::open:
+      return traffic.grants->on_question(type, in);
+    case Type::detach:
+      return traffic.grants->on_detach(wire::decode<wire::Detach>(in).handle,
+                                       traffic.responder.copies_started());
+    case Type::apply:
+      return traffic.grants->on_apply(wire::decode<wire::Apply>(in));
+    case Type::opened:
+      if (traffic.lead) {
+        traffic.lead->on_news();
+      }
+      [[fallthrough]];
+    case Type::listed:
+    case Type::applied:
+      return traffic.imports.on_answer(type, in);
+    case Type::revoke:
+      return traffic.imports.on_revoke(wire::decode<wire::Revoke>(in).handle);
+    case Type::lease:
+    case Type::done:
+    case Type::failed:
+      return traffic.initiator.on_answer(type, in);
+    default:
+      if (wire::is_for_step(type)) {
+        return traffic.responder.on_request(type, in);
+      }
+      in.require(traffic.lead && traffic.lead->on_message(type, in), "its type is unknown");
+  }
+}
+
+void Lane::on_goodbye(const wire::Goodbye& goodbye) {
+  if (traffic_ && goodbye.writes_have_ended.value) {
+    session_->writer().writes_have_ended = true;
+  }
+  base::fail(traffic_ ? ErrorCode::disconnected : goodbye.why->code(),
+             "the peer says: ", goodbye.why->what());
+}
+
+void Lane::on_ready(base::Reader& in) {
+  in.require(phase_ == Phase::connecting && !setup_.welcome, "it comes out of turn");
+  const auto ready = wire::decode<wire::Ready>(in);
+  if (setup_.index == 0 && !traffic_) {
+    setup_.terms->take_local_verdict(wire::decode<wire::LocalVerdict>(in));
+  }
+  base::Reader encoded(ready.contact);
+  auto contact = wire::decode<wire::Contact>(encoded);
+  peer_needs_doorbell_ = ready.needs_doorbell;
+  has_peer_contact_ = true;
+  endpoint_->set_peer({std::move(contact.address), std::move(contact.key)});
+}
+
+void Lane::on_reset(const wire::Reset& theirs) {
+  base::require_of_peer(
+      can_reset() && (awaits_reset_ || phase_ == Phase::open || phase_ == Phase::connecting),
+      "it comes out of turn");
+  // Our endpoint may have failed only because the peer closed its own.
+  is_suspect_ &= !theirs.on_purpose;
+  if (!awaits_reset_) {
+    reset(false);
+  }
+  awaits_reset_ = false;
+}
+
+}  // namespace yonder::engine

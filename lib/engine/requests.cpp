@@ -1,0 +1,91 @@
+#include "engine/requests.hpp"
+
+#include "base/error.hpp"
+
+namespace yonder::engine {
+
+bool ConnectCall::send(control::Imports& /*imports*/) {
+  finish(nullptr);
+  return true;
+}
+
+void ConnectCall::on_ending() noexcept {
+  if (error) {
+    session_.close(*error);
+  }
+}
+
+bool OpenCall::send(control::Imports& imports) {
+  bool is_complete = false;
+  while_running([&] {
+    const auto part = std::span(remotes_).subspan(sent_).first(
+        std::min(remotes_.size() - sent_, wire::limit::regions_per_message));
+    is_complete = part.empty();
+    sent_ += part.size();
+    if (!is_complete) {
+      imports.open(part, [this, self = shared_from_this(), &imports](const Error* refusal) {
+        refusal != nullptr ? finish(refusal) : void(send(imports));
+      });
+    }
+  });
+  if (is_complete) {
+    finish(nullptr);
+  }
+  return true;
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only if memory has run out
+void OpenCall::on_ending() noexcept {
+  for (const auto& remote : std::exchange(remotes_, {})) {
+    if (error) {
+      remote->settle(*error);
+    }
+  }
+}
+
+bool ListCall::send(control::Imports& imports) {
+  imports.list_after(pages_.empty() ? std::string() : pages_.back().back().name,
+                     [this, self = shared_from_this(), &imports](std::vector<Descriptor> page) {
+                       const bool is_last =
+                           page.size() < wire::limit::regions_per_message ||
+                           pages_.size() >= wire::limit::regions / wire::limit::regions_per_message;
+                       if (while_running([&] { pages_.push_back(std::move(page)); })) {
+                         is_last ? finish(nullptr) : void(send(imports));
+                       }
+                     });
+  return true;
+}
+
+std::vector<Descriptor> ListCall::regions() const {
+  std::vector<Descriptor> all;
+  all.reserve((pages_.size() - 1) * wire::limit::regions_per_message + pages_.back().size());
+  for (const std::vector<Descriptor>& page : pages_) {
+    all.insert(all.end(), page.begin(), page.end());
+  }
+  return all;
+}
+
+bool AtomicCall::send(control::Imports& imports) {
+  std::shared_ptr<control::Remote> remote;
+  if (!while_running([&] { remote = remote_; })) {
+    return true;
+  }
+  // An atomic changes the region as a write does, so a failed write must not undo it either.
+  if (!remote->is_settled() || !remote->session().permit().covers(started)) {
+    return false;
+  }
+  try {
+    remote->require_opened();
+  } catch (const Error& refusal) {
+    finish(&refusal);
+    return true;
+  }
+  imports.apply(remote->handle, atomic_,
+                [this, self = shared_from_this()](const wire::Result<std::uint64_t>& result) {
+                  while_running([&] { old_value_ = result.value; });
+                  finish(result.error ? &*result.error : nullptr);
+                });
+  return true;
+}
+
+}  // namespace yonder::engine

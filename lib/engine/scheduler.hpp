@@ -1,0 +1,168 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/mutex.hpp"
+#include "base/reactor.hpp"
+#include "engine/job.hpp"
+#include "path/table.hpp"
+
+namespace yonder::engine {
+
+/// A slice that a lane has taken. Its job stays alive until the lane reports back.
+struct Assignment {
+  Job* job = nullptr;
+  path::Choice choice;
+  bool bulk = false;
+};
+
+/// Queues the transfers to one peer, hands their slices to the lanes, and ends each transfer
+/// exactly once. Thread-safe.
+class Scheduler final : public Operation::Runner {
+ public:
+  /// What the scheduler needs of its connection. No lock is held during these calls.
+  class Host {
+   public:
+    virtual ~Host() = default;
+
+    /// Makes the lanes look for work: the first, or all that are open.
+    virtual void wake_lanes(bool all) = 0;
+    /// Says that a transfer is large enough for all lanes, some of which may have yet to open.
+    virtual void use_all_lanes() = 0;
+    /// Has enforce_deadlines() called by that time.
+    virtual void check_deadlines_by(base::Time time) = 0;
+    /// May change the job's error, which is about to be reported.
+    virtual void on_job_ending(Job& job) = 0;
+  };
+
+  /// A lane that asks for work. These are called under the scheduler's lock.
+  class Taker {
+   public:
+    virtual ~Taker() = default;
+
+    /// Returns false if the lane has yet to open the region of the job's next range.
+    virtual bool can_cut(Job& job) = 0;
+    /// Takes a slice off the job's next range.
+    virtual path::Choice cut(Job& job, const path::Outlook& outlook) = 0;
+  };
+
+  /// Tells the scheduler which kinds of step a lane has room for.
+  struct Credits {
+    bool first_lane = false;
+    bool small = false;
+    bool bulk = false;
+    std::uint64_t bulk_bytes_held = 0;
+    std::uint64_t most_bytes = UINT64_MAX;
+    unsigned other_lanes = 0;
+  };
+
+  enum class Readiness : std::uint8_t {
+    ready,
+    polled,   ///< It is to be asked again soon.
+    blocked,  ///< It is to be asked again after recheck().
+    held,     ///< The caller keeps it until resume().
+  };
+
+  /// A transfer's default deadline is `timeout`, plus the time for its bytes at a low rate. One
+  /// above `wide_job_bytes` uses all lanes.
+  Scheduler(Host& host, Duration timeout, std::uint64_t wide_job_bytes)
+      : host_(host), default_timeout_(timeout), wide_job_bytes_(wide_job_bytes) {}
+
+  /// Unless `may_begin`, the job waits for admit(). The caller then makes the first lane advance.
+  void submit(const std::shared_ptr<Job>& job, std::optional<Duration> timeout, bool may_begin)
+      EXCLUDES(mutex_);
+  /// Ends a job that is not queued.
+  void conclude(Job& job) noexcept EXCLUDES(mutex_);
+  /// The job ends once its steps have finished, or their endpoint has closed.
+  void abort(Operation& operation, const Error& why) override EXCLUDES(mutex_);
+  /// Fails every job that needs more than its running steps, and all later ones. Returns whether a
+  /// write has a step running.
+  bool stop(const Error& why) noexcept EXCLUDES(mutex_);
+  /// Fails the jobs that are overdue, and returns the time of the next deadline.
+  base::Time enforce_deadlines(base::Time now) EXCLUDES(mutex_);
+  /// Keeps `stream_wait`, and so blocks its stream, until the job has ended.
+  void add_stream_wait(Job& job, std::unique_ptr<memory::StreamWait> stream_wait) EXCLUDES(mutex_);
+  [[nodiscard]] Path path_of(const Job& job, const std::string& provider) EXCLUDES(mutex_);
+
+  // Every lane calls these.
+  std::optional<Assignment> take(Taker& lane, const Credits& credits, base::Time now)
+      EXCLUDES(mutex_);
+  /// Records the end of a step. After ErrorCode::fallback_refused, its slice takes a later path.
+  void report(const Assignment& assignment, const path::StepReport& report, unsigned lane,
+              base::Time now, const Error* failure) noexcept EXCLUDES(mutex_);
+  /// Takes back a slice whose step was interrupted, so that it is posted again.
+  void give_back(const Assignment& assignment, base::Time now) noexcept EXCLUDES(mutex_);
+
+  // Only the first lane calls these.
+  /// Asks `readiness`, without the lock, about the jobs that wait to begin. A throw fails the job.
+  base::Activity admit(const std::function<Readiness(Job&)>& readiness) EXCLUDES(mutex_);
+  [[nodiscard]] bool has_jobs_to_admit() const { return has_unchecked_; }
+  void recheck() EXCLUDES(mutex_);
+  void resume(Job& job, const Error* failure) EXCLUDES(mutex_);
+  /// Returns the next job whose data has moved and whose notification is to be sent, or null. The
+  /// job stays alive until report_notification(), and is returned again if the peer rejected the
+  /// notification.
+  Job* take_notification() EXCLUDES(mutex_);
+  void report_notification(Job& job, bool accepted, base::Time now) noexcept EXCLUDES(mutex_);
+
+ private:
+  /// What has to happen once the lock is released.
+  struct Aftermath {
+    void add(std::shared_ptr<Job> job) {
+      first_ended ? more_ended.push_back(std::move(job)) : first_ended.swap(job);
+    }
+
+    /// Mostly one job ends at a time, and that allocates nothing.
+    std::shared_ptr<Job> first_ended;
+    std::vector<std::shared_ptr<Job>> more_ended;
+    bool wake_first = false;
+    bool wake_all = false;
+    bool use_all = false;
+    base::Time deadline = base::Time::max();
+  };
+
+  Job* pick_bulk(Taker& lane, const Credits& credits) REQUIRES(mutex_);
+  /// Queues the job for cutting.
+  void begin(Job& job, Aftermath& after) REQUIRES(mutex_);
+  void requeue(const Assignment& assignment, base::Time now, Aftermath& after) REQUIRES(mutex_);
+  void move(Job& job, Job::Queue& to) REQUIRES(mutex_);
+  void fail(Job& job, const Error& why, base::Time now, Aftermath& after) REQUIRES(mutex_);
+  void retire_if_over(Job& job, Aftermath& after) REQUIRES(mutex_);
+  void finish(Aftermath& after) noexcept EXCLUDES(mutex_);
+  [[nodiscard]] base::Time cut_off_time(const Job& job) const REQUIRES(mutex_);
+
+  Host& host_;
+  const Duration default_timeout_;
+  const std::uint64_t wide_job_bytes_;
+
+  base::Mutex mutex_;
+  Job::Queue unchecked_ GUARDED_BY(mutex_);  ///< Jobs that admit() has to ask about.
+  Job::Queue blocked_ GUARDED_BY(mutex_);
+  Job::Queue small_ GUARDED_BY(mutex_);  ///< Small jobs, which go first and only on the first lane.
+  Job::Queue bulk_ GUARDED_BY(mutex_);   ///< Large jobs, which all lanes share.
+  Job::Queue draining_ GUARDED_BY(mutex_);  ///< Jobs that only wait for their last steps.
+  /// Jobs whose notification is due. It counts as a step while it is in flight.
+  Job::Queue notifying_ GUARDED_BY(mutex_);
+  /// Empty list nodes, kept so that queueing allocates nothing.
+  Job::Queue spare_ GUARDED_BY(mutex_);
+  /// Until the jobs from before the connection have begun, later ones wait behind them.
+  bool keeps_order_ GUARDED_BY(mutex_) = true;
+  std::uint64_t unfinished_bytes_ GUARDED_BY(mutex_) = 0;
+  bool favour_shortest_ GUARDED_BY(mutex_) = false;
+  base::Time next_deadline_ GUARDED_BY(mutex_) = base::Time::max();
+  base::Time last_progress_ GUARDED_BY(mutex_){};
+  base::Time throttled_until_ GUARDED_BY(mutex_){};
+  std::optional<Error> stopped_ GUARDED_BY(mutex_);
+
+  // These let a lane skip the lock.
+  std::atomic<bool> has_unchecked_ = true;
+  std::atomic<bool> has_queued_ = false;
+  std::atomic<bool> has_notifications_ = false;
+
+  std::vector<Job*> admitting_;  ///< Only admit() uses this.
+};
+
+}  // namespace yonder::engine

@@ -1,0 +1,110 @@
+#include "engine/start.hpp"
+
+#include "base/error.hpp"
+#include "base/pool.hpp"
+#include "base/region_checks.hpp"
+#include "memory/lookup.hpp"
+
+namespace yonder::engine {
+namespace {
+
+void take_options(Job& job, const TransferOptions& options) {
+  if (options.notify) {
+    if (options.notify->size() > wire::limit::notification_bytes) {
+      base::fail(ErrorCode::limit_exceeded, "a notification has at most ",
+                 wire::limit::notification_bytes, " bytes, not ", options.notify->size());
+    }
+    job.notification = *options.notify;
+    job.notification_is_due = true;
+  }
+  if (options.after) {
+    job.stream_event = device_of(*options.after).record_event(options.after->handle);
+    if (job.stream_event->reached()) {
+      job.stream_event.reset();
+    }
+  }
+}
+
+/// Returns false if the job needs no queueing, because it has moved its bytes already.
+bool submit(Dispatcher& dispatcher, const std::shared_ptr<Job>& job,
+            const TransferOptions& options) {
+  const bool has_bytes = job->layout.bytes > 0;
+  bool may_begin = !job->is_early && !job->stream_event;
+  if (may_begin && !job->notification_is_due &&
+      (!has_bytes || path::move_at_once(dispatcher.terms(), *job, job->path))) {
+    return false;
+  }
+  if (!job->is_early && has_bytes) {
+    path::prepare(dispatcher.terms(), *dispatcher.registrar(), *job);
+    may_begin &= !job->write || dispatcher.permit().covers(job->started);
+  }
+  dispatcher.scheduler().submit(job, options.timeout, may_begin);
+  dispatcher.advance_first_lane();
+  return true;
+}
+
+template <typename Describe>
+std::shared_ptr<Job> start_job(Dispatcher& dispatcher, Access access,
+                               const TransferOptions& options, Describe describe) {
+  auto job = std::allocate_shared<Job>(std::pmr::polymorphic_allocator<Job>(base::pool()),
+                                       dispatcher.as_origin(), dispatcher.scheduler());
+  job->write = access == Access::write;
+  job->allow_fallback = options.allow_fallback;
+  job->is_early = dispatcher.registrar() == nullptr;
+  try {
+    dispatcher.node().require_own_process();
+    describe(*job);
+    if (dispatcher.closed()) {
+      throw dispatcher.node().closing() ? base::context_destroyed() : dispatcher.error();
+    }
+    if (!job->is_early) {
+      job->check_regions();
+    }
+    take_options(*job, options);
+    if (submit(dispatcher, job, options)) {
+      return job;
+    }
+  } catch (...) {
+    job->error = base::current_error();
+  }
+  dispatcher.scheduler().conclude(*job);
+  return job;
+}
+
+}  // namespace
+
+memory::Device& device_of(const GpuStream& stream) {
+  if (stream.gpu.kind == Memory::Kind::host) {
+    base::fail(ErrorCode::invalid_argument,
+               "a GpuStream must name its GPU, such as Memory::cuda()");
+  }
+  return memory::device(stream.gpu);
+}
+
+std::shared_ptr<Job> start(std::shared_ptr<control::Remote> remote, Access access,
+                           std::uint64_t offset, ConstSpan local, const TransferOptions& options) {
+  return start_job(Dispatcher::of(remote->session()), access, options, [&](Job& job) {
+    job.is_early |= !remote->is_settled();
+    job.set_range(std::move(remote), offset, local);
+  });
+}
+
+std::shared_ptr<Job> start(const std::shared_ptr<Dispatcher>& connection, Access access,
+                           std::shared_ptr<const BatchState> batch,
+                           const TransferOptions& options) {
+  return start_job(*connection, access, options, [&](Job& job) {
+    if (!batch || batch->remotes().empty()) {
+      job.keeper = connection;
+      return;
+    }
+    if (&batch->remotes().front()->session() != connection.get()) {
+      base::fail(ErrorCode::invalid_argument, "the batch has another peer's regions");
+    }
+    job.layout = batch->plan().layout();
+    job.remotes = batch->remotes();
+    job.buffers = batch->buffers();
+    job.keeper = std::move(batch);
+  });
+}
+
+}  // namespace yonder::engine

@@ -1,0 +1,134 @@
+#include "path/copier.hpp"
+
+#include <climits>
+#include <system_error>
+#include <utility>
+
+#include "base/error.hpp"
+#include "path/host_copy.hpp"
+
+namespace yonder::path {
+namespace {
+
+/// Lists this short use the GPU's copy engines instead of a kernel, because those need not wait for
+/// the application's kernels.
+constexpr std::size_t few_copies = 2;
+
+}  // namespace
+
+bool PendingCopy::finished() {
+  try {
+    if (stream_ != nullptr && stream_->reached(ticket_)) {
+      stream_ = nullptr;
+    }
+  } catch (...) {
+    std::exchange(stream_, nullptr)->drain();
+    throw;
+  }
+  return stream_ == nullptr;
+}
+
+std::span<memory::Copy> Copier::scratch() {
+  scratch_.resize(scratch_pieces);
+  return scratch_;
+}
+
+Copier::PerDevice& Copier::state_of(memory::Device& device) {
+  for (PerDevice& known : devices_) {
+    if (known.device == &device) {
+      return known;
+    }
+  }
+  return devices_.emplace_back(&device);
+}
+
+std::function<void()> Copier::preparation(memory::Device* device, std::size_t pieces) {
+  if (device == nullptr) {
+    return nullptr;
+  }
+  PerDevice& state = state_of(*device);
+  const bool wants_kernel = pieces > few_copies;
+  if (state.has_stream && (state.knows_kernel || !wants_kernel)) {
+    return nullptr;
+  }
+  return [&state, wants_kernel] {
+    if (!state.has_stream) {
+      state.stream = state.device->open_stream();
+      state.has_stream = true;
+    }
+    if (wants_kernel && !state.knows_kernel) {
+      const std::string& why = state.device->no_kernel_reason();
+      state.no_kernel_reason =
+          why.empty() ? nullptr : base::reason("pieces are copied one by one: ", why);
+      state.knows_kernel = true;
+    }
+  };
+}
+
+base::Reason Copier::fallback_reason(memory::Device* device, std::size_t pieces) {
+  return device != nullptr && pieces > few_copies ? state_of(*device).no_kernel_reason : nullptr;
+}
+
+PendingCopy Copier::run(memory::Device* device, const CopyList& list) {
+  if (device == nullptr) {
+    copy_on_cpu(list.copies, list.bypass_cache);
+    return {};
+  }
+  memory::Stream& stream = *state_of(*device).stream;
+  try {
+    if (list.copies.size() > few_copies || list.stop != nullptr) {
+      stream.copy_all(list.copies, list.bytes, list.stop);
+    } else {
+      for (const memory::Copy& copy : list.copies) {
+        stream.copy(copy);
+      }
+    }
+    return PendingCopy(stream);
+  } catch (...) {
+    stream.drain();
+    throw;
+  }
+}
+
+PendingCopy Copier::pull(memory::Device* device, const CopyList& list,
+                         const control::LocalPeer* process, Slot* bounce) {
+  if (bounce != nullptr) {
+    first_leg_.clear();
+    std::byte* next = bounce->data();
+    for (memory::Copy& copy : list.copies) {
+      first_leg_.push_back({next, std::exchange(copy.from, next), copy.size});
+      next += copy.size;
+    }
+    if (process != nullptr) {
+      read_process(*process, first_leg_);
+    } else {
+      copy_on_cpu(first_leg_, false);
+    }
+  } else if (process != nullptr) {
+    read_process(*process, list.copies);
+    return {};
+  }
+  return run(device, list);
+}
+
+void Copier::read_process(const control::LocalPeer& process, std::span<const memory::Copy> copies) {
+  while (!copies.empty()) {
+    const auto part = copies.first(std::min<std::size_t>(copies.size(), IOV_MAX));
+    copies = copies.subspan(part.size());
+    to_.clear();
+    from_.clear();
+    std::uint64_t total = 0;
+    for (const memory::Copy& copy : part) {
+      to_.push_back({copy.to, copy.size});
+      from_.push_back({const_cast<std::byte*>(copy.from), copy.size});  // NOLINT(*-const-cast)
+      total += copy.size;
+    }
+    if (const int number = process.read(to_, from_, total); number != 0) {
+      // The step moves on to a slower path, which either works or gives the proper error.
+      base::fail(ErrorCode::fallback_refused, "cross-process copy failed (process_vm_readv: ",
+                 std::generic_category().message(number), ")");
+    }
+  }
+}
+
+}  // namespace yonder::path

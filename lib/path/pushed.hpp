@@ -1,0 +1,26 @@
+#pragma once
+
+#include "path/local.hpp"
+
+namespace yonder::path {
+
+/// Writes from GPU to GPU on one host, through the writer's mapping of the region.
+///
+/// If the owner mapped the source instead, it would keep that memory allocated after the write, and
+/// unmapping it would wait for the owner's kernels. A writer that was frozen must not write late,
+/// so the kernel itself checks that the owner has not cut it off. Its steps are cut as LocalPath's
+/// are, so that path can take one over if there is no kernel.
+class PushedPath final : public LocalPath {
+ public:
+  void prepare(const control::Terms& terms, fabric::Registrar& registrar,
+               TransferState& transfer) const override;
+  bool move_at_once(const control::Terms& /*terms*/, const TransferState& /*transfer*/,
+                    PathRecord& /*record*/) const override {
+    return false;
+  }
+  [[nodiscard]] bool applies(const Candidate& candidate, base::Reason& why_not) const override;
+  Progress advance(Step& step) const override;
+  [[nodiscard]] bool serves(wire::Type /*request*/) const override { return false; }
+};
+
+}  // namespace yonder::path

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+
+#include "control/local_peer.hpp"
+#include "path/work.hpp"
+
+namespace yonder::path {
+
+/// The owner's half of one of a peer's steps. Nothing in its message is trusted.
+class Request final : public Work {
+ public:
+  Request(Link& own_link, std::uint32_t own_id) : Work(own_link, Side::owner), id(own_id) {}
+
+  /// Tells the initiator that its request has been carried out.
+  void send_done() { link.channel.send(wire::Done{id, std::exchange(fallback_reason, nullptr)}); }
+
+  /// Gives back all that it holds, the lease too.
+  void finish() noexcept {
+    let_go();
+    fallback_reason.reset();
+    leased = false;
+  }
+
+  const std::uint32_t id;
+  wire::Type type{};
+  /// The message. A stage that has to wait decodes it again.
+  base::ByteView body;
+  /// The initiator may use the slot until it commits or releases it.
+  bool leased = false;
+  base::Reason fallback_reason;
+};
+
+}  // namespace yonder::path

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "fabric/rma_request.hpp"
+#include "path/piece_list.hpp"
+#include "path/step_report.hpp"
+#include "path/transfer_state.hpp"
+#include "path/work.hpp"
+#include "plan/slice.hpp"
+
+namespace yonder::path {
+
+/// A slice, and the row of the table of paths that is to move it.
+struct Choice {
+  plan::Slice slice;
+  unsigned row = 0;
+  base::Reason reason;  ///< Why no earlier row was taken, or null if this is no fallback.
+};
+
+/// The initiator's half of moving one slice. Its path gives it its stages.
+class Step final : public Work, public fabric::RmaRequest {
+ public:
+  Step(Link& own_link, std::uint32_t own_id) : Work(own_link, Side::initiator), id(own_id) {}
+
+  void start(const TransferState& state, const Choice& chosen);
+  /// Gives back its slot and registration, and forgets the transfer. It may still await a lease.
+  void leave_transfer() noexcept;
+  /// Makes it ready for start(). The provider must no longer use its memory.
+  void finish() noexcept;
+  /// Handles the owner's lease, done or failed message.
+  void on_answer(wire::Type type, base::Reader& in);
+  void on_complete() override;
+
+  [[nodiscard]] const LocalBuffer& buffer() const { return transfer->buffers[first_run().buffer]; }
+  [[nodiscard]] memory::Device* device() const { return buffer().range.device; }
+  [[nodiscard]] control::Remote& remote() const { return *transfer->remotes[first_run().remote]; }
+  [[nodiscard]] bool touches_revoked() const;
+  /// Whether only the peer or the network can let it go on.
+  [[nodiscard]] bool awaits_peer() const { return on_wire || awaiting_lease || awaiting_done; }
+
+  /// Throws if the report has a fallback and the transfer allows none.
+  void check_fallback() const;
+  /// Builds the copies that gather into `staging` for a write, or scatter from it for a read.
+  [[nodiscard]] CopyList list_through(std::byte* staging, std::span<memory::Copy> room) const;
+  /// Starts the copy between the transfer's memory and the payload of this step's own slot.
+  void copy_through_slot();
+  void post();
+
+  /// Sends a request. The step then waits for the answer.
+  template <typename Message>
+  void ask(const Message& message) {
+    expect_answer(Message::type);
+    link.channel.send(message);
+  }
+  /// Like ask(), with the slice's pieces after the message.
+  template <typename Message>
+  void ask_with_pieces(const Message& message, bool with_sources = false) {
+    expect_answer(Message::type);
+    link.channel.compose(Message::type, [&](base::Writer& out) {
+      wire::put(out, message);
+      put_pieces(out, *transfer, slice, with_sources);
+    });
+  }
+  /// Asks the owner to gather the pieces into one of its slots.
+  void fetch(wire::SlotAccess access);
+  void release_lease();
+
+  const std::uint32_t id;
+  /// This is null once the transfer has ended without waiting for a lease that is still to come.
+  const TransferState* transfer = nullptr;
+  plan::Slice slice;
+  unsigned row = 0;
+  StepReport report;
+
+  /// The registration of memory that has none of its own, and whether one has been tried.
+  std::shared_ptr<fabric::Mr> own_mr;
+  base::Reason own_mr_refusal;
+  bool tried_own_mr = false;
+  bool needs_flush_there = false;
+
+  /// Whether the owner has leased a slot to this step. The provider reaches that slot by lease_key,
+  /// and a local peer by lease_share.
+  bool leased = false;
+  fabric::ImportedKey lease_key;
+  memory::Share lease_share;
+
+  bool on_wire = false;
+  bool awaiting_lease = false;
+  bool awaiting_done = false;
+
+ private:
+  [[nodiscard]] const plan::Run& first_run() const { return transfer->layout.runs[slice.run]; }
+  void expect_answer(wire::Type request) {
+    const bool leases = request == wire::Type::fetch || request == wire::Type::reserve;
+    (leases ? awaiting_lease : awaiting_done) = true;
+  }
+  void take_lease(base::Reader& in);
+
+  wire::SlotAccess lease_access_ = wire::SlotAccess::by_key;
+};
+
+}  // namespace yonder::path

@@ -1,0 +1,143 @@
+"""What transfers, connects, opens and atomics have in common."""
+
+import asyncio
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, Generic, TypeVar
+
+from yonder import _core
+from yonder._errors import Error
+from yonder._memory import Closing
+
+Value = TypeVar("Value")
+
+_SIGNAL_INTERVAL = 0.05
+
+
+def wait_intervals(timeout: float | None) -> Iterator[float]:
+    """At least one wait, each short enough for Ctrl-C, until the time is over."""
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    while (left := deadline - time.monotonic()) > _SIGNAL_INTERVAL:
+        yield _SIGNAL_INTERVAL
+    yield max(left, 0)
+
+
+class Operation(Closing):
+    """It ends exactly once, by its deadline. Leaving a `with` block cancels it if it is pending."""
+
+    def __init__(self, core: _core.Transfer, keeper: object = None) -> None:
+        # In this order, so that a transfer has ended before its memory is let go.
+        self._core = core
+        self._keeper = keeper
+        self._lock = threading.Lock()
+        self._callbacks: list[Callable[[Any], object]] | None = None
+
+    def done(self) -> bool:
+        """Whether it has ended, in whatever way."""
+        if self._core.done():
+            self._keeper = None
+            return True
+        return False
+
+    def wait_for(self, patience: float | None) -> bool:
+        """Whether it ends within that many seconds. It is left running if not."""
+        return any(map(self._core.wait_for, wait_intervals(patience))) and self.done()
+
+    def _wait(self, timeout: float | None) -> None:
+        self.wait_for(timeout)
+        try:
+            self._core.wait(None if timeout is None else 0)
+        finally:
+            self.done()
+
+    @property
+    def error(self) -> Error | None:
+        return self._core.error()
+
+    def cancel(self) -> None:
+        """Asks for an early end, and returns at once."""
+        self._core.cancel()
+
+    def close(self) -> None:
+        self.cancel()
+        self.wait_for(None)
+
+    def on_end(self, callback: Callable[[Any], object]) -> None:
+        """Calls it with this object after the end: on Yonder's callback thread, or here."""
+        with self._lock:
+            ended, first = self.done(), self._callbacks is None
+            if not ended:
+                self._callbacks = [*(self._callbacks or []), callback]
+        if ended:
+            callback(self)
+        elif first:
+            self._core.on_end(self._run_callbacks)
+
+    def _run_callbacks(self) -> None:
+        self.done()
+        with self._lock, contextlib.ExitStack() as calls:
+            # The stack goes on after one of them has raised.
+            for callback in reversed(self._callbacks or []):
+                calls.callback(callback, self)
+            self._callbacks = []
+            due = calls.pop_all()
+        due.close()
+
+    async def _wait_in_loop(self) -> None:
+        loop, ended = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake(_: Operation) -> None:
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(ended.set)
+
+        self.on_end(wake)
+        try:
+            await ended.wait()
+        except asyncio.CancelledError:
+            # The caller may reuse the memory as soon as this returns.
+            self.cancel()
+            await ended.wait()
+            raise
+        self._wait(None)
+
+
+class Future(Operation, Generic[Value]):
+    """A connect, open, list or atomic under way. `await` it, or call `wait`, for its result."""
+
+    def __init__(self, core: _core.Future, convert: Callable[[Any], Value]) -> None:
+        super().__init__(core.operation)
+        self._future = core
+        self._convert = convert
+        self._results: list[Value] = []
+
+    def _result(self) -> Value:
+        if not self._results:
+            self._results.append(self._convert(self._future.value()))
+        return self._results[0]
+
+    def wait(self, timeout: float | None = None) -> Value:
+        """Returns its result or raises. After `timeout` seconds, it ends with a DeadlineError."""
+        self._wait(timeout)
+        return self._result()
+
+    def __await__(self) -> Generator[Any, None, Value]:
+        yield from self._wait_in_loop().__await__()
+        return self._result()
+
+
+class Opening(Future[Value]):
+    """The Future of a Peer or a RemoteRegion, which can be used before it is ready."""
+
+    def __init__(self, core: _core.Future, make: Callable[[Any, Operation], Value]) -> None:
+        # The result gets an Operation of its own, because a cycle would keep the connection open.
+        super().__init__(core, lambda handle: make(handle, Operation(core.operation)))
+
+    def early(self) -> Value:
+        """Returns the result without waiting.
+
+        What is started on it begins once it is ready, and fails with its error if it fails.
+        """
+        return self._result()
