@@ -9,7 +9,7 @@
 
 #include "base/error.hpp"
 #include "memory/device.hpp"
-#include "memory/gpu/survey.hpp"
+#include "memory/gpu/facts.hpp"
 
 namespace yonder::memory::gpu {
 

@@ -3,19 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "yonder/memory.hpp"
+#include "memory/gpu/facts.hpp"
 
 namespace yonder::memory {
-
-/// What a GPU's driver says of it.
-struct GpuFacts {
-  Memory memory{};
-  std::string name{};
-  std::string driver{};
-  bool unified_addressing = false;
-  bool gpudirect = false;  ///< A NIC may reach its memory.
-  bool dmabuf = false;
-};
 
 struct VendorFacts {
   Memory::Kind kind{};

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "yonder/memory.hpp"
+
+namespace yonder::memory {
+
+/// What a GPU's driver says of it.
+struct GpuFacts {
+  Memory memory{};
+  std::string name{};
+  std::string driver{};
+  bool unified_addressing = false;
+  bool gpudirect = false;  ///< A NIC may reach its memory.
+  bool dmabuf = false;
+};
+
+}  // namespace yonder::memory
