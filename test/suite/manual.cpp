@@ -25,6 +25,22 @@ TEST_CASE("The guide's batch pulls pages", "[manual]") {
   CHECK(owner.receive({}).value().message == "request 17");
 }
 
+TEST_CASE("The guide's read starts on a peer that is still connecting", "[manual]") {
+  const Context owner(listening());
+  const std::string weights = "abcdef";
+  const Region region = owner.expose("weights", ConstSpan(weights));
+  const std::string address = owner.address();
+  const Context context(connecting());
+  std::string buffer = "------";
+
+  const Peer peer = context.connect_async(address).early();
+  const RemoteRegion remote = peer.open_async("weights").early();
+  const Transfer read = remote.read(0, buffer);  // Nothing has waited so far.
+
+  read.wait();
+  CHECK(buffer == weights);
+}
+
 TEST_CASE("The guide's read is ordered with a stream", "[manual][streams]") {
   each_gpu([](Memory gpu) {
     const Link link;

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Runs the suite and the wire tests under the sanitizers. Any report fails its process.
+# Runs the suite, the wire tests and the unit tests under the sanitizers. Any report fails its process.
 
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
@@ -41,10 +41,11 @@ record_suite() {
     env -u FI_PROVIDER "${@:4}" "$build_dir/$1/test/yonder_tests" "$3"
 }
 
-# record_wire_tests VARIANT
-record_wire_tests() {
+# record_wire_and_unit_tests VARIANT
+record_wire_and_unit_tests() {
   record_in_background program "wire ($1)" "the wire tests" 300 \
     env FI_PROVIDER=tcp "$build_dir/$1/test/wire/wire_tests"
+  record_in_background program "unit ($1)" "the unit tests" 300 "$build_dir/$1/test/unit/unit_tests"
 }
 
 # record_stream_cases VARIANT
@@ -71,7 +72,7 @@ run_under_asan() {
   record_suite asan strict:verbs "$strict_filter" FI_PROVIDER=strict FI_STRICT_PROFILE=verbs \
     FI_PROVIDER_PATH="$build_dir/asan/test/strict" YONDER_TEST_EXPECT_DIRECT=1
   if (($# == 0)); then
-    record_wire_tests asan
+    record_wire_and_unit_tests asan
     record_stream_cases asan
   fi
   wait
@@ -87,7 +88,7 @@ run_under_tsan() {
   record_suite tsan local "$filter" YONDER_LANES=2
   record_suite tsan tcp "$filter" YONDER_LANES=2 FI_PROVIDER=tcp
   if (($# == 0)); then
-    record_wire_tests tsan
+    record_wire_and_unit_tests tsan
     record_stream_cases tsan
   fi
   wait
