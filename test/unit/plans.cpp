@@ -33,7 +33,7 @@ struct Planner {
       return;
     }
     const Piece first = piece();
-    const Strided rows{first, random() % 12, first.size + random() % 2, first.size + random() % 2};
+    const Strided rows{first, random() % 24, first.size + random() % 2, first.size + random() % 2};
     plan.add(ends, rows);
     for (std::uint64_t row = 0; row < rows.count; ++row) {
       expect({first.remote_offset + row * rows.remote_stride,
@@ -82,8 +82,10 @@ TEST_CASE_METHOD(Planner, "A strided run stays one record, whatever its rows") {
   region.size = 2 * rows;
   plan.add(ends, Strided{{0, 0, 1}, rows, 2, 0});
   CHECK(plan.piece_count() == rows);
-  CHECK(plan.layout().segments.size() == 1);
-  CHECK(plan.layout().piece(plan.layout().runs[0], rows - 1).offset == 2 * rows - 2);
+  // The first and the last row have records of their own, so that they can merge with neighbours.
+  const Layout layout = plan.layout();
+  REQUIRE((layout.runs.size() == 3 && layout.segments.size() == 3));
+  CHECK(layout.piece(layout.runs[1], rows - 3).offset == 2 * (rows - 2));
 }
 
 TEST_CASE_METHOD(Planner, "Neighbours merge, and a refused add leaves the plan as it was") {
