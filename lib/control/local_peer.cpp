@@ -6,6 +6,7 @@
 
 #include <array>
 #include <fstream>
+#include <mutex>
 #include <system_error>
 
 #include "base/error.hpp"
