@@ -46,8 +46,7 @@ bool submit(Dispatcher& dispatcher, const std::shared_ptr<Job>& job,
 template <typename Describe>
 std::shared_ptr<Job> start_job(Dispatcher& dispatcher, Access access,
                                const TransferOptions& options, Describe describe) {
-  auto job = std::allocate_shared<Job>(std::pmr::polymorphic_allocator<Job>(base::pool()),
-                                       dispatcher.as_origin(), dispatcher.scheduler());
+  auto job = base::make_pooled<Job>(dispatcher.as_origin(), dispatcher.scheduler());
   job->write = access == Access::write;
   job->allow_fallback = options.allow_fallback;
   job->is_early = dispatcher.registrar() == nullptr;
