@@ -146,16 +146,21 @@ def with_many_regions() -> Iterator[tuple[str, float, float]]:
     with child(own_many) as (_, address), yonder.Context(**OPTIONS) as context:
         remote = context.connect(address).open("0")
         into = bytearray(REGION_BYTES)
-        idle = median_time(lambda: remote.read(into, 0))
-        with child(list_again_and_again, address):
-            busy = median_time(lambda: remote.read(into, 0))
-        yield "a 64 B read while another peer lists 300,000 regions", idle, busy
+
+        def beside_lister_of(owner: str) -> float:
+            with child(list_again_and_again, owner):
+                return median_time(lambda: remote.read(into, 0))
+
+        # Listing another owner's regions takes as much of the machine's cores.
+        with child(own_many) as (_, other_address):
+            elsewhere = beside_lister_of(other_address)
+        yield "a 64 B read while a peer lists 300,000 regions", elsewhere, beside_lister_of(address)
         for lanes in (1, 8):
             few, many = (
                 statistics.median(time_for_each_region(address, regions, lanes) for _ in range(3))
-                for regions in (BATCH_REGIONS // 10, BATCH_REGIONS)
+                for regions in (BATCH_REGIONS // 4, BATCH_REGIONS)
             )
-            yield f"a region of a batch of 200,000, beside one of 20,000; lanes={lanes}", few, many
+            yield f"a region of a batch of 200,000, beside one of 50,000; lanes={lanes}", few, many
 
 
 def main() -> int:
