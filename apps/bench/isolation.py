@@ -131,7 +131,8 @@ def beside_readers() -> Iterator[tuple[str, float, float]]:
 
 def time_for_each_region(address: str, regions: int, lanes: int) -> float:
     """Times the first batch, in which each further lane has to fetch the regions' keys."""
-    with yonder.Context(**{**OPTIONS, "lanes": lanes}) as context:
+    options: dict[str, Any] = {**OPTIONS, "lanes": lanes}
+    with yonder.Context(**options) as context:
         peer = context.connect(address)
         into = memoryview(bytearray(REGION_BYTES * regions))
         batch = yonder.Batch()

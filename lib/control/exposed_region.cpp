@@ -70,7 +70,7 @@ wire::LocalSource ExposedRegion::local_source() {
     source.share_handle = std::move(share.handle);
     source.share_offset = share.offset;
   } catch (const Error& failure) {
-    source.no_share_reason = base::reason(failure.what());
+    source.no_share_reason = failure.what();
   }
   if (range().device != nullptr) {
     const base::Lock lock(mutex_);

@@ -189,7 +189,8 @@ wire::Grant Grants::grant(const wire::Open::Wanted& wanted, const Catalog::Entry
   const fabric::MrCache::Outcome outcome =
       region->mr_cache.find(registrar).value_or(fabric::MrCache::Outcome());
   memory::Device* device = region->range().device;
-  wire::Grant granted{describe(*region, outcome.region), outcome.reason,
+  wire::Grant granted{describe(*region, outcome.region),
+                      outcome.reason ? std::string_view(*outcome.reason) : "",
                       outcome.region != nullptr && device != nullptr && device->needs_rdma_flush()};
   if (is_first_ && session_->terms().local() != nullptr) {
     granted.local = region->local_source();

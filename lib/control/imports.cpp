@@ -83,7 +83,7 @@ void Imports::take_grant(const std::shared_ptr<Remote>& remote, wire::Result<wir
   wire::Grant& grant = answer.value;
   if (const auto found = regions_.find(remote->handle); found != regions_.end()) {
     ImportedRegion& imported = found->second;
-    imported.staged_because = wire::located("at the owner, ", grant.staged_because);
+    imported.staged_because = staging_reasons_.get(grant.staged_because.substr(0, wire::max_text));
     imported.needs_flush = grant.needs_flush;
     imported.key.reset();
     if (!grant.descriptor.keys.empty()) {
@@ -95,7 +95,10 @@ void Imports::take_grant(const std::shared_ptr<Remote>& remote, wire::Result<wir
     if (allows(grant.descriptor.access, Access::write)) {
       session_.permit().on_writable_opened(lane_.reactor().now());
     }
-    remote->settle(std::move(grant));
+    base::Reason no_share_reason = sharing_reasons_.get(
+        grant.local ? std::string_view(grant.local->no_share_reason).substr(0, wire::max_text)
+                    : "");
+    remote->settle(std::move(grant), std::move(no_share_reason));
   }
 }
 

@@ -96,6 +96,8 @@ class Imports {
 
   std::unordered_map<std::uint64_t, ImportedRegion> regions_;
   std::unordered_map<std::uint64_t, Question> questions_;
+  base::ReasonCache staging_reasons_{"at the owner, "};
+  base::ReasonCache sharing_reasons_{"at the owner, "};
   bool fetching_keys_ = false;
   std::vector<std::uint64_t> revoked_;
   std::optional<base::Time> revoked_since_;

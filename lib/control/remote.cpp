@@ -18,7 +18,7 @@ Remote::~Remote() {
   }
 }
 
-void Remote::settle(wire::Grant grant) {
+void Remote::settle(wire::Grant grant, base::Reason no_share_reason) {
   if (settling_.exchange(true)) {
     return;
   }
@@ -26,7 +26,7 @@ void Remote::settle(wire::Grant grant) {
   if (grant.local) {
     address_ = grant.local->address;
     share_ = {std::move(grant.local->share_handle), grant.local->share_offset};
-    no_share_reason_ = wire::located("at the owner, ", grant.local->no_share_reason);
+    no_share_reason_ = std::move(no_share_reason);
   }
   settled_.set();
 }

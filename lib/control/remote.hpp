@@ -46,7 +46,7 @@ class Remote {
     }
   }
   /// Only the first call of these two counts.
-  void settle(wire::Grant grant);
+  void settle(wire::Grant grant, base::Reason no_share_reason);
   void settle(const Error& refusal);
   /// Once is_settled(), this is the owner's, and it does not change.
   [[nodiscard]] const Descriptor& descriptor() const { return descriptor_; }

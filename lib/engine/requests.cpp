@@ -15,18 +15,23 @@ void ConnectCall::on_ending() noexcept {
   }
 }
 
+// Several short messages are in flight, so that the owner answers one while this side takes
+// another.
 bool OpenCall::send(control::Imports& imports) {
+  constexpr std::size_t parts_in_flight = 8;
+  constexpr std::size_t regions_per_part = wire::limit::regions_per_message / parts_in_flight;
   bool is_complete = false;
   while_running([&] {
-    const auto part = std::span(remotes_).subspan(sent_).first(
-        std::min(remotes_.size() - sent_, wire::limit::regions_per_message));
-    is_complete = part.empty();
-    sent_ += part.size();
-    if (!is_complete) {
+    for (; unanswered_ < parts_in_flight && sent_ < remotes_.size(); ++unanswered_) {
+      const auto part =
+          std::span(remotes_).subspan(sent_, std::min(remotes_.size() - sent_, regions_per_part));
+      sent_ += part.size();
       imports.open(part, [this, self = shared_from_this(), &imports](const Error* refusal) {
+        --unanswered_;
         refusal != nullptr ? finish(refusal) : void(send(imports));
       });
     }
+    is_complete = unanswered_ == 0;
   });
   if (is_complete) {
     finish(nullptr);

@@ -34,6 +34,7 @@ class OpenCall final : public Call {
 
   Remotes remotes_;
   std::size_t sent_ = 0;
+  std::size_t unanswered_ = 0;
 };
 
 class ListCall final : public Call {

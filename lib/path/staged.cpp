@@ -160,11 +160,11 @@ plan::Limits StagedPath::limits(const Candidate& candidate) const {
 }
 
 Progress StagedPath::advance(Step& step) const {
-  enum Stage { choose, prepare, transmit, deliver, copy_out };
+  enum Stage { pick_sides, fill, transmit, deliver, copy_out };
   switch (step.stage) {
-    case choose:
+    case pick_sides:
       return choose_sides(step) ? Progress::next : Progress::wait;
-    case prepare:
+    case fill:
       if (step.report.initiator != Route::direct && !use_own_slot(step)) {
         return Progress::wait;
       }

@@ -42,7 +42,7 @@ std::uint64_t take_pieces(const Layout& layout, const Run& run, std::uint64_t fr
 
 template <typename Adjoins>
 bool each_adjoins(const Layout& layout, const Slice& slice, Adjoins adjoins) {
-  Range at = slice;
+  Range at = static_cast<const Range&>(slice);
   for (std::uint64_t left = slice.pieces; left > 1; --left) {
     const Run& run = layout.runs[at.run];
     const Segment piece = layout.piece(run, at.piece);

@@ -3,11 +3,6 @@
 #include "wire/limits.hpp"
 
 namespace yonder::wire {
-namespace {
-
-constexpr std::size_t max_text = 4096;
-
-}  // namespace
 
 void put(base::Writer& out, Memory memory) {
   out.put(memory.kind).put(static_cast<std::uint16_t>(memory.device));

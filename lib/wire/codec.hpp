@@ -17,6 +17,9 @@
 
 namespace yonder::wire {
 
+/// Errors and reasons are cut to this many bytes.
+constexpr std::size_t max_text = 4096;
+
 template <typename T>
 concept Record = requires(T record) {
   record.fields();

@@ -107,13 +107,13 @@ struct LocalSource {
   std::uint64_t address = 0;
   base::Bytes share_handle{};
   std::uint64_t share_offset = 0;
-  base::Reason no_share_reason{};
+  std::string no_share_reason{};
   YONDER_FIELDS(address, share_handle, share_offset, no_share_reason)
 };
 
 struct Grant {
   Descriptor descriptor{};  ///< It has the key for this lane, unless the owner stages the region.
-  base::Reason staged_because{};
+  std::string_view staged_because{};
   bool needs_flush = false;  ///< The owner must flush its GPU before its kernels see a write.
   std::optional<LocalSource> local{};
   YONDER_FIELDS(descriptor, staged_because, needs_flush, local)

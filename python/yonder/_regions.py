@@ -8,6 +8,7 @@ from typing import Any
 
 from yonder import _core
 from yonder._arrays import Array, Stream, resolve, resolve_numbers, stream_now, unsigned
+from yonder._core import RemoteRegion as CoreRemoteRegion
 from yonder._errors import ArgumentError
 from yonder._memory import Closing, Mapping
 from yonder._operations import Future, Operation
@@ -157,7 +158,7 @@ class RemoteRegion(_Atomics, Closing):
             raise ArgumentError(f"the handle of {name} was closed")
         return self._handle
 
-    def _opened_core(self) -> "_core.RemoteRegion":
+    def _opened_core(self) -> CoreRemoteRegion:
         if self._opening:
             self._opening._wait(None)
             self._opening = None

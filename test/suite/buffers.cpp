@@ -48,14 +48,16 @@ void check_every_role(Origin origin) {
     const Link link;
     const auto [from_region, into_region] = exchange(link, gpu, origin, Origin::buffer);
     const auto [into_local, from_local] = exchange(link, gpu, Origin::buffer, origin);
-    CAPTURE(from_region, into_region, into_local, from_local);
+    const Path between = exchange(link, gpu, origin, origin).second;
+    CAPTURE(from_region, into_region, into_local, from_local, between);
     if (origin == Origin::pinned) return;
     if (local_path_is_on()) {
-      // Only a source has to be shared.
+      // A read has to share its source, and a write either of its ends.
       CHECK(from_region.owner == Route::bounced);
-      CHECK(from_local.initiator == Route::bounced);
+      CHECK(between.initiator == Route::bounced);
       CHECK(from_region.reason.find("share") != std::string::npos);
-      CHECK(from_local.reason.find("share") != std::string::npos);
+      CHECK(between.reason.find("share") != std::string::npos);
+      CHECK(from_local.route == Route::local);
       CHECK(into_region.route == Route::local);
       CHECK(into_local.route == Route::local);
     } else if (runs_on_socket_provider()) {

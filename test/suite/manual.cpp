@@ -29,7 +29,7 @@ TEST_CASE("The guide's read starts on a peer that is still connecting", "[manual
   const Context owner(listening());
   const std::string weights = "abcdef";
   const Region region = owner.expose("weights", ConstSpan(weights));
-  const std::string address = owner.address();
+  const std::string& address = owner.address();
   const Context context(connecting());
   std::string buffer = "------";
 

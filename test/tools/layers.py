@@ -6,7 +6,7 @@ import re
 import sys
 
 # Each folder, and the others that it may include. docs/architecture.md explains them.
-LAYERS = {
+LAYERS: dict[str, set[str]] = {
     "base": set(),
     "plan": {"base"},
     "wire": {"base"},

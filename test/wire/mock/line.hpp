@@ -29,7 +29,10 @@ struct Frame {
   [[nodiscard]] Bytes encoded() const;
 };
 
-inline Error error_in(base::Reader& in) { return *wire::decode<std::optional<Error>>(in); }
+inline Error error_in(base::Reader& in) {
+  const auto error = wire::decode<std::optional<Error>>(in);
+  return {error.value().code(), error.value().what()};
+}
 
 Bytes header(Message type, std::uint32_t size);
 
