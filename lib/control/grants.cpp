@@ -10,14 +10,14 @@ namespace {
 /// A queued question takes about this much memory, however short its message is.
 constexpr std::size_t question_overhead = 256;
 
-Descriptor describe(const ExposedRegion& region, const fabric::Mr* registered) {
-  const Descriptor& own = region.descriptor;
-  Descriptor descriptor{own.name,  own.size, own.access, own.memory,
-                        own.owner, own.id,   {},         own.metadata};
+/// Overwrites `descriptor`, and reuses the room that it has.
+void describe(const ExposedRegion& region, const fabric::Mr* registered, Descriptor& descriptor) {
+  descriptor = region.descriptor;
   if (registered != nullptr) {
-    descriptor.keys.push_back(registered->key());
+    descriptor.keys.assign(1, registered->key());
+  } else {
+    descriptor.keys.clear();
   }
-  return descriptor;
 }
 
 }  // namespace
@@ -30,11 +30,12 @@ Grants::Grants(const std::shared_ptr<base::Task>& lane, bool is_first,
       session_(std::move(session)),
       channel_(std::move(channel)) {}
 
-void Grants::on_question(wire::Type type, base::Reader& in) {
-  Question question{wire::List(), in.rest().size() + question_overhead};
+void Grants::on_question(wire::Type type, base::ByteView message) {
   if (queued_bytes_ > wire::limit::backlog_bytes) {
     base::fail(ErrorCode::limit_exceeded, "the peer asks for more than it reads");
   }
+  Question question{{message.begin(), message.end()}};
+  base::Reader in(question.message);
   if (type == wire::Type::list) {
     question.request = wire::decode<wire::List>(in);
   } else {
@@ -43,7 +44,7 @@ void Grants::on_question(wire::Type type, base::Reader& in) {
                "it opens too many regions at once");
     question.request = std::move(request);
   }
-  queued_bytes_ += question.bytes;
+  queued_bytes_ += message.size() + question_overhead;
   questions_.push_back(std::move(question));
 }
 
@@ -60,7 +61,7 @@ void Grants::answer_questions(const std::shared_ptr<fabric::Registrar>& registra
 }
 
 void Grants::pop_question() {
-  queued_bytes_ -= questions_.front().bytes;
+  queued_bytes_ -= questions_.front().message.size() + question_overhead;
   questions_.pop_front();
   if (questions_.empty()) {
     withdrawn_.clear();
@@ -92,8 +93,8 @@ void Grants::answer_list(const wire::List& request,
         for (const auto& region :
              session_->node().catalog().after(request.after, wire::limit::regions_per_message)) {
           const ExposedRegion::Use use(*region);
-          answer.regions.push_back(
-              describe(*region, use ? region->mr_cache.with(*registrar).region : nullptr));
+          describe(*region, use ? region->mr_cache.with(*registrar).region : nullptr,
+                   answer.regions.emplace_back());
         }
         *body = wire::encode(answer);
       },
@@ -140,8 +141,9 @@ void Grants::answer_open(const wire::Open& request,
 void Grants::send_opened(const Entries& entries, const fabric::Registrar& registrar) {
   const auto& request = std::get<wire::Open>(questions_.front().request);
   const bool may_reopen = session_->terms().has(wire::resets);
-  wire::Opened answer{request.call};
-  answer.regions.reserve(entries.size());
+  base::Bytes answers;
+  base::Writer out(answers);
+  wire::Opened::Answer answer;
   const base::Lock lock(granting_);
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const wire::Open::Wanted& wanted = request.regions[i];
@@ -151,20 +153,22 @@ void Grants::send_opened(const Entries& entries, const fabric::Registrar& regist
     base::require_of_peer(wanted.handle != 0 && (known == open_.end() || reopens) &&
                               wanted.name.size() <= wire::limit::name_bytes,
                           "it has a bad handle or name");
-    wire::Result<wire::Grant>& result =
-        answer.regions.emplace_back(wire::Opened::Answer{wanted.handle}).grant;
+    answer.handle = wanted.handle;
+    answer.grant.error.reset();
     try {
-      result.value =
-          grant(wanted, withdrawn_.contains(wanted.handle) ? nullptr : entries[i], registrar);
+      grant(wanted, withdrawn_.contains(wanted.handle) ? nullptr : entries[i], registrar,
+            answer.grant.value);
     } catch (const Error& refusal) {
-      result.error = refusal;
+      answer.grant.error = refusal;
     }
+    wire::put(out, answer);
   }
-  channel_->send(answer);
+  channel_->send(wire::Opened{request.call, static_cast<std::uint32_t>(entries.size())},
+                 wire::Rest{answers});
 }
 
-wire::Grant Grants::grant(const wire::Open::Wanted& wanted, const Catalog::Entry& region,
-                          const fabric::Registrar& registrar) {
+void Grants::grant(const wire::Open::Wanted& wanted, const Catalog::Entry& region,
+                   const fabric::Registrar& registrar, wire::Grant& granted) {
   if (open_.size() >= wire::limit::open_regions_per_peer) {
     base::fail(ErrorCode::limit_exceeded, "a peer keeps at most ",
                wire::limit::open_regions_per_peer, " regions open");
@@ -189,13 +193,13 @@ wire::Grant Grants::grant(const wire::Open::Wanted& wanted, const Catalog::Entry
   const fabric::MrCache::Outcome outcome =
       region->mr_cache.find(registrar).value_or(fabric::MrCache::Outcome());
   memory::Device* device = region->range().device;
-  wire::Grant granted{describe(*region, outcome.region),
-                      outcome.reason ? std::string_view(*outcome.reason) : "",
-                      outcome.region != nullptr && device != nullptr && device->needs_rdma_flush()};
+  describe(*region, outcome.region, granted.descriptor);
+  granted.staged_because = outcome.reason ? std::string_view(*outcome.reason) : "";
+  granted.needs_flush =
+      outcome.region != nullptr && device != nullptr && device->needs_rdma_flush();
   if (is_first_ && session_->terms().local() != nullptr) {
     granted.local = region->local_source();
   }
-  return granted;
 }
 
 void Grants::on_apply(const wire::Apply& request) {

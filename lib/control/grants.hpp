@@ -22,7 +22,7 @@ class Grants final : public Holder {
          std::shared_ptr<wire::Channel> channel);
 
   /// Queues a list or an open.
-  void on_question(wire::Type type, base::Reader& in);
+  void on_question(wire::Type type, base::ByteView message);
   /// Answers queued questions. Whatever can block runs on the executor.
   void answer_questions(const std::shared_ptr<fabric::Registrar>& registrar);
   [[nodiscard]] bool is_busy() const { return busy_; }
@@ -47,8 +47,8 @@ class Grants final : public Holder {
   using Entries = std::vector<Catalog::Entry>;
 
   struct Question {
-    std::variant<wire::List, wire::Open> request;
-    std::size_t bytes = 0;
+    base::Bytes message;
+    std::variant<wire::List, wire::Open> request{};  ///< Its names point into the message.
   };
   struct Detached {
     Catalog::Entry region;
@@ -62,8 +62,8 @@ class Grants final : public Holder {
   void answer_open(const wire::Open& request, const std::shared_ptr<fabric::Registrar>& registrar);
   void send_opened(const Entries& entries, const fabric::Registrar& registrar) EXCLUDES(granting_);
   /// Opens a region for the peer. What it throws is sent to the peer as the refusal.
-  wire::Grant grant(const wire::Open::Wanted& wanted, const Catalog::Entry& region,
-                    const fabric::Registrar& registrar);
+  void grant(const wire::Open::Wanted& wanted, const Catalog::Entry& region,
+             const fabric::Registrar& registrar, wire::Grant& granted);
   /// Runs `work` on the executor and then `answer`, which finishes the oldest question.
   void offload(std::function<void()> work, std::function<void()> answer);
   void pop_question();

@@ -54,27 +54,27 @@ void Imports::open(std::span<const std::shared_ptr<Remote>> remotes,
     regions_[remote->handle].remote = remote;
     remote->attached_lanes |= lane_bit_;
   }
-  request.call = expect(wire::Type::opened, [this, asked = std::move(asked),
-                                             then = std::move(then)](base::Reader& in) {
-    auto opened = wire::decode<wire::Opened>(in);
-    in.require(opened.regions.size() == asked.size(), "it answers another question");
-    std::optional<Error> refusal;
-    for (std::size_t i = 0; i < asked.size(); ++i) {
-      auto& [handle, grant] = opened.regions[i];
-      in.require(handle == asked[i].first, "it answers for another region");
-      if (!refusal) {
-        refusal = grant.error;
-      }
-      if (const std::shared_ptr<Remote> remote = asked[i].second.lock()) {
-        take_grant(remote, std::move(grant));
-      }
-    }
-    then(refusal ? &*refusal : nullptr);
-  });
+  request.call = expect(wire::Type::opened,
+                        [this, asked = std::move(asked), then = std::move(then)](base::Reader& in) {
+                          in.require(wire::decode<wire::Opened>(in).answers == asked.size(),
+                                     "it answers another question");
+                          std::optional<Error> refusal;
+                          for (const auto& [handle, weak_remote] : asked) {
+                            auto answer = wire::decode<wire::Opened::Answer>(in);
+                            in.require(answer.handle == handle, "it answers for another region");
+                            if (!refusal) {
+                              refusal = answer.grant.error;
+                            }
+                            if (const std::shared_ptr<Remote> remote = weak_remote.lock()) {
+                              take_grant(remote, answer.grant);
+                            }
+                          }
+                          then(refusal ? &*refusal : nullptr);
+                        });
   channel_.send(request);
 }
 
-void Imports::take_grant(const std::shared_ptr<Remote>& remote, wire::Result<wire::Grant> answer) {
+void Imports::take_grant(const std::shared_ptr<Remote>& remote, wire::Result<wire::Grant>& answer) {
   if (answer.error) {
     remote->revoked = true;
     remote->settle(*answer.error);

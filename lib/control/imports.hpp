@@ -83,7 +83,7 @@ class Imports {
   };
 
   std::uint64_t expect(wire::Type answer, std::function<void(base::Reader&)> take);
-  void take_grant(const std::shared_ptr<Remote>& remote, wire::Result<wire::Grant> answer);
+  void take_grant(const std::shared_ptr<Remote>& remote, wire::Result<wire::Grant>& answer);
   /// Returns the region if this was its last lane, and it has to be unmapped.
   std::shared_ptr<Remote> leave(const ImportedRegion& imported) const noexcept;
   void send_detaches(Unmapping& unmapping);

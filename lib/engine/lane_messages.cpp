@@ -84,7 +84,7 @@ void Lane::dispatch_traffic(Type type, base::Reader& in) {
   switch (type) {
     case Type::list:
     case Type::open:
-      return traffic.grants->on_question(type, in);
+      return traffic.grants->on_question(type, in.rest());
     case Type::detach:
       return traffic.grants->on_detach(wire::decode<wire::Detach>(in).handle,
                                        traffic.responder.copies_started());

@@ -92,7 +92,7 @@ struct Open {
     std::uint64_t handle = 0;
     std::uint64_t owner = 0;
     std::uint64_t id = 0;  ///< If this is 0, the name counts.
-    std::string name{};
+    std::string_view name{};
     YONDER_FIELDS(handle, owner, id, name)
   };
 
@@ -128,8 +128,8 @@ struct Opened {
 
   static constexpr Type type = Type::opened;
   std::uint64_t call = 0;
-  std::vector<Answer> regions{};
-  YONDER_FIELDS(call, regions)
+  std::uint32_t answers = 0;  ///< This many follow, so that neither side has to hold them all.
+  YONDER_FIELDS(call, answers)
 };
 
 struct Revoke {
