@@ -106,6 +106,10 @@ std::shared_ptr<control::ExposedRegion> make_exposure(const control::Node& node,
       exposure->descriptor.keys.push_back(region->key());
     }
   }
+  // Sharing it now saves each open a trip through the executor.
+  if (node.serves_local_peers() && !exposure->knows_local_source()) {
+    exposure->local_source();
+  }
   return exposure;
 }
 

@@ -112,6 +112,9 @@ bool Grants::is_prepared(const Catalog::Entry& region, const fabric::Registrar& 
 void Grants::answer_open(const wire::Open& request,
                          const std::shared_ptr<fabric::Registrar>& registrar) {
   Catalog& catalog = session_->node().catalog();
+  if (session_->terms().local() != nullptr) {
+    session_->node().begin_serving_local_peers();
+  }
   const Entries found = catalog.try_find(request.regions);
   if (found.size() == request.regions.size() && std::ranges::all_of(found, [&](const auto& region) {
         return is_prepared(region, *registrar);

@@ -31,6 +31,10 @@ class Node {
   [[nodiscard]] base::Reactor& reactor() { return reactor_; }
   [[nodiscard]] bool wants_local() const { return wants_local_; }
 
+  /// Whether a peer on the local path has ever opened a region.
+  [[nodiscard]] bool serves_local_peers() const { return serves_local_peers_; }
+  void begin_serving_local_peers() { serves_local_peers_ = true; }
+
   [[nodiscard]] bool closing() const { return closing_; }
   void begin_closing() { closing_ = true; }
   [[nodiscard]] bool inherited() const { return fork_detector_.inherited(); }
@@ -60,6 +64,7 @@ class Node {
   fabric::Rails rails_;
   Catalog catalog_;
   base::Reactor reactor_;
+  std::atomic<bool> serves_local_peers_ = false;
   std::atomic<bool> closing_ = false;
 
   mutable base::Mutex mutex_;
