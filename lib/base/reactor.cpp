@@ -14,6 +14,7 @@ namespace yonder::base {
 namespace {
 
 constexpr Duration longest_tick_gap = std::chrono::seconds(1);
+constexpr std::size_t expected_wakes = 64;
 
 }  // namespace
 
@@ -93,6 +94,9 @@ Reactor::Reactor()
   if (!epoll_ || !signal_ || epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, signal_.get(), &event) != 0) {
     throw system_error("start an event loop");
   }
+  // The first wake can come at any time, and a transfer that causes it should not allocate.
+  woken_.reserve(expected_wakes);
+  taken_woken_.reserve(expected_wakes);
 }
 
 bool Reactor::post(std::function<void()> action) {
