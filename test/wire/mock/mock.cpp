@@ -1,6 +1,7 @@
 #include "mock/mock.hpp"
 
 #include <stdexcept>
+#include <utility>
 
 namespace yonder::mock {
 namespace {
@@ -39,7 +40,25 @@ Descriptor Fabric::describe(bool with_key) const {
 
 Mock::Mock(Fabric& fabric, Line connection)
     : line(std::move(connection)), fabric_(fabric), endpoint_(fabric.rail, *this) {
-  line.meanwhile = [this] { fabric_.rail.poll(); };
+  line.meanwhile = [this] { poll_fabric(); };
+}
+
+void Mock::poll_fabric() {
+  is_polling_ = true;
+  fabric_.rail.poll();
+  is_polling_ = false;
+  for (const auto& work : std::exchange(after_poll_, {})) {
+    work();
+  }
+}
+
+// Setting an endpoint up waits for the rail's poll to end, so it cannot run inside that poll.
+void Mock::run_blocking(std::function<void()> work, std::function<void(const Error*)> then) {
+  auto both = [work = std::move(work), then = std::move(then)] {
+    work();
+    then(nullptr);
+  };
+  is_polling_ ? after_poll_.push_back(std::move(both)) : both();
 }
 
 void Mock::send_proven(Message type, control::Role role, ByteView body, const std::string& secret) {
@@ -73,7 +92,7 @@ void Mock::dial_fabric() {
     if (base::Clock::now() > deadline) {
       throw std::runtime_error("the mock's endpoint did not connect");
     }
-    fabric_.rail.poll();
+    poll_fabric();
   }
 }
 

@@ -54,10 +54,8 @@ class Mock : private fabric::Endpoint::Observer {
   Line line;
 
  private:
-  void run_blocking(std::function<void()> work, std::function<void(const Error*)> then) override {
-    work();
-    then(nullptr);
-  }
+  void poll_fabric();
+  void run_blocking(std::function<void()> work, std::function<void(const Error*)> then) override;
   void on_invitation(const Bytes& invitation) override { invitation_ = invitation; }
   void on_endpoint_up(const fabric::Endpoint::Contact& own) override {
     contact_ = wire::encode(wire::Contact{own.address, own.key});
@@ -72,6 +70,8 @@ class Mock : private fabric::Endpoint::Observer {
   control::Challenges challenges_;
   Bytes invitation_;
   Bytes contact_;
+  bool is_polling_ = false;
+  std::vector<std::function<void()>> after_poll_;
 };
 
 }  // namespace yonder::mock
