@@ -52,18 +52,25 @@ TEST_CASE("Frozen readers leave a healthy one its share of the staging memory",
   }
 }
 
-/// An owner that sends at 40 Mbit/s, and a reader that has begun to read two of its regions.
-void on_slow_link(const std::function<void(const Partner& owner, Child& reader)>& body) {
+struct SlowLink {
+  unsigned megabits = 40;
+  Duration first_timeout = hang_timeout();
+};
+
+/// An owner that sends slowly, and a reader that has begun to read two of its regions.
+void on_slow_link(const SlowLink& link,
+                  const std::function<void(const Partner& owner, Child& reader)>& body) {
   if (is_slow()) return skip("the emulated machine has no veth driver");
   auto first = child_on("tcp");
   auto second = child_on("tcp");
   if (const std::string why_not = lay_rails(*first, *second); !why_not.empty()) {
     return skip("no rails between network namespaces: " + why_not);
   }
-  if (!limit_rate(*first, 40)) return skip("`tc` is missing, or the kernel has no tbf");
+  if (!limit_rate(*first, link.megabits)) return skip("`tc` is missing, or the kernel has no tbf");
   ContextOptions options = connecting();
   options.insecure = true;
-  options.lanes = 2;
+  // Each lane adds to the bytes that are under way when a transfer is stopped.
+  options.lanes = 8;
   options.close_timeout = milliseconds(600);
   const Partner reader(std::move(second), options);
   options.listen = std::string(kFirstRailHost) + ":0";
@@ -75,14 +82,17 @@ void on_slow_link(const std::function<void(const Partner& owner, Child& reader)>
   reader.expose("large", {Memory::host(), 64 * kMiB});
   reader.expose("small", {Memory::host(), small.size});
   reader.connect(owner.address());
-  reader.process().run([](ChildState& state) {
-    state.remotes = state.peer.open_all(std::vector<std::string>{"large", "small", "idle"});
-    for (const std::size_t i : {0, 1}) {
-      const Span local = state.blocks.at(state.remotes[i].descriptor().name).span();
-      state.transfers.push_back(state.remotes[i].read(0, local));
-    }
-    std::this_thread::sleep_for(milliseconds(20));
-  });
+  reader.process().run(
+      [](ChildState& state, Duration first_timeout) {
+        state.remotes = state.peer.open_all(std::vector<std::string>{"large", "small", "idle"});
+        for (const std::size_t i : {0, 1}) {
+          const Span local = state.blocks.at(state.remotes[i].descriptor().name).span();
+          const Duration timeout = i == 0 ? first_timeout : hang_timeout();
+          state.transfers.push_back(state.remotes[i].read(0, local, {.timeout = timeout}));
+        }
+        std::this_thread::sleep_for(milliseconds(20));
+      },
+      link.first_timeout);
 
   body(owner, reader.process());
   CHECK_NOTHROW(reader.process().run([](ChildState& state) { state.transfers[1].wait(); }));
@@ -92,16 +102,17 @@ void on_slow_link(const std::function<void(const Partner& owner, Child& reader)>
 }
 
 TEST_CASE("A time-out on a slow link costs no other transfer", "[isolation][own-providers]") {
-  on_slow_link([](const Partner&, Child& reader) {
-    CHECK(reader.run([](ChildState& state) {
-      return OUTCOME(state.transfers[0].wait(milliseconds(1)));
-    }) == ErrorCode::timed_out);
+  on_slow_link({.first_timeout = milliseconds(700)}, [](const Partner&, Child& reader) {
+    CHECK(reader.run([](ChildState& state) { return outcome_of(state.transfers[0]); }) ==
+          ErrorCode::timed_out);
   });
 }
 
 TEST_CASE("Cancelling on a slow link costs no other transfer", "[isolation][own-providers]") {
-  on_slow_link([](const Partner&, Child& reader) {
+  // Bytes keep arriving, yet at this rate no step ends for seconds.
+  on_slow_link({.megabits = 16}, [](const Partner&, Child& reader) {
     CHECK(reader.run([](ChildState& state) {
+      std::this_thread::sleep_for(milliseconds(700));
       state.transfers[0].cancel();
       return outcome_of(state.transfers[0]);
     }) == ErrorCode::cancelled);
@@ -110,7 +121,7 @@ TEST_CASE("Cancelling on a slow link costs no other transfer", "[isolation][own-
 
 TEST_CASE("Closing a region on a slow link costs no transfer of another",
           "[isolation][own-providers]") {
-  on_slow_link([](const Partner& owner, Child& reader) {
+  on_slow_link({}, [](const Partner& owner, Child& reader) {
     owner.close("idle");
     CHECK(reader.run([](ChildState& state) { return state.transfers[0].status(); }) ==
           Status::pending);

@@ -327,6 +327,7 @@ TEST_CASE("Overlapping writers lose no write beside slow peers and cut links",
     const std::uint64_t rounds = wanted.empty() ? 6 : std::stoull(wanted);
     int failures = 0;
     for (std::uint64_t seed = first_seed(); seed != first_seed() + rounds; ++seed) {
+      restart_watchdog();
       INFO("YONDER_TEST_SEED=" << seed << " YONDER_TEST_ROUNDS=1");
       REQUIRE_NOTHROW(failures += play_writers(scene, seed));
     }

@@ -47,12 +47,12 @@ void give_up_on_case(int /*signal*/) {
   std::abort();
 }
 
+}  // namespace
+
 void restart_watchdog() {
   std::signal(SIGALRM, give_up_on_case);
   alarm(static_cast<unsigned>(8 * hang_timeout() / std::chrono::seconds(1)));
 }
-
-}  // namespace
 
 void begin_case(const std::string& name) {
   case_name = name;

@@ -8,6 +8,9 @@ namespace yonder::test {
 
 constexpr const char* kNoMemory = "-";
 
+/// A case is aborted as hanging unless it ends soon after the last call of this.
+void restart_watchdog();
+
 /// What the running case does from now on counts for these kinds of memory.
 void attribute_to(const std::vector<std::string>& kinds);
 
