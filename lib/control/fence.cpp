@@ -58,6 +58,12 @@ base::Activity Fence::advance() {
   });
   if (catching_up_.empty() && !asked_.empty()) {
     catching_up_.swap(asked_);
+    const base::Time now = base::Clock::now();
+    for (const auto& writer : all) {
+      if (catching_up_.size() > 1 || catching_up_.front() != writer) {
+        writer->writer().contested_at = now;
+      }
+    }
     catch_up_([self = std::static_pointer_cast<Fence>(shared_from_this())] {
       self->reactor().post([self] {
         std::ranges::move(std::exchange(self->catching_up_, {}),

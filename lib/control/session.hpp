@@ -43,6 +43,7 @@ class WriterState {
   std::atomic<bool> writes_have_ended = false;
   std::atomic<unsigned> endpoints = 0;  ///< How many lanes can still apply its writes.
   std::atomic<unsigned> closing_endpoints = 0;
+  std::atomic<base::Time> contested_at{};  ///< When another writer last asked for a permit.
 
  private:
   using Bounds = std::pair<std::uintptr_t, std::uintptr_t>;

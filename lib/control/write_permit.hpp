@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <optional>
 
@@ -13,6 +14,13 @@ constexpr Duration permit_time = std::chrono::milliseconds(50);
 /// confirms the close sooner. Every later write then needs a permit that was asked for after the
 /// close, with a margin for the news to arrive.
 constexpr Duration unconfirmed_write_delay = permit_time + std::chrono::milliseconds(25);
+
+/// A commit can arrive long after its write has failed, because TCP resends it after an outage. So
+/// the owner applies it only if no other writer has asked for a permit more than this long after
+/// the lease, and otherwise renews the lease. The time grows so that a distant writer gets through.
+constexpr Duration lease_time(unsigned renewals) {
+  return std::chrono::milliseconds(25) * (1 << 2 * std::min(renewals, 3U));
+}
 
 /// The writer's half of the fence that fence.hpp describes. Any thread may call covers(), and the
 /// first lane calls the rest.

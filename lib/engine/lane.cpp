@@ -315,7 +315,8 @@ bool Lane::drain() {
     --session_->writer().closing_endpoints;
   }
   phase_ = Phase::closed;
-  release_writes_at_ = reactor().now() + control::unconfirmed_write_delay;
+  release_writes_at_ = std::max(reactor().now() + control::unconfirmed_write_delay,
+                                traffic_ ? traffic_->link.commits_expire_at : base::Time());
   return true;
 }
 

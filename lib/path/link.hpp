@@ -36,6 +36,8 @@ struct Link {
   fabric::Endpoint* endpoint = nullptr;
   std::shared_ptr<fabric::Registrar> registrar{};
   MappingCache mappings{};
+  /// No commit of this lane can undo a write that begins after this time.
+  base::Time commits_expire_at{};
 };
 
 }  // namespace yonder::path

@@ -15,11 +15,18 @@ class Request final : public Work {
   /// Tells the initiator that its request has been carried out.
   void send_done() { link.channel.send(wire::Done{id, std::exchange(fallback_reason, nullptr)}); }
 
+  /// Lets the initiator use the slot. The message that says so must follow.
+  void begin_lease() {
+    leased = true;
+    leased_at = link.now();
+  }
+
   /// Gives back all that it holds, the lease too.
   void finish() noexcept {
     let_go();
     fallback_reason.reset();
     leased = false;
+    renewals = 0;
   }
 
   const std::uint32_t id;
@@ -28,6 +35,8 @@ class Request final : public Work {
   base::ByteView body;
   /// The initiator may use the slot until it commits or releases it.
   bool leased = false;
+  base::Time leased_at{};
+  unsigned renewals = 0;
   base::Reason fallback_reason;
 };
 

@@ -68,6 +68,7 @@ bool acquire_lease(Request& request, memory::Device* device, SlotAccess access) 
 Progress send_lease(Request& request, SlotAccess access) {
   const wire::Lease lease{request.id, std::exchange(request.fallback_reason, nullptr)};
   StagingMemory& payload = *request.payload;
+  request.begin_lease();
   if (access == SlotAccess::by_key) {
     const fabric::Mr* registered = payload.registration(Side::owner, *request.link.registrar);
     request.link.channel.send(lease, wire::SlotKey{request.uses_slab(), registered->key()});
@@ -75,7 +76,6 @@ Progress send_lease(Request& request, SlotAccess access) {
     request.link.channel.send(lease,
                               wire::SlotShare{payload.share().handle, payload.share().offset});
   }
-  request.leased = true;
   return Progress::over;
 }
 
@@ -117,6 +117,13 @@ Progress serve_fetch(Request& request, base::Reader& in) {
   return Progress::next;
 }
 
+/// Whether the commit's write may have failed, and another writer may have begun since.
+bool is_lease_stale(const Request& request) {
+  return request.link.terms.has(wire::permits) &&
+         request.link.session.writer().contested_at.load() >
+             request.leased_at + control::lease_time(request.renewals);
+}
+
 Progress serve_commit(Request& request, base::Reader& in) {
   if (request.stage > 0) {
     request.send_done();
@@ -129,6 +136,12 @@ Progress serve_commit(Request& request, base::Reader& in) {
   if (!request.can_copy(summary.device, summary.count) || !request.enter_device(summary.device) ||
       (!request.uses_slab() && !request.acquire_slot({.device = summary.device}))) {
     return Progress::wait;
+  }
+  if (is_lease_stale(request)) {
+    ++request.renewals;
+    request.begin_lease();
+    request.link.channel.send(wire::Lease{request.id, nullptr});
+    return Progress::over;
   }
   if (request.uses_slab()) {
     summary.device->flush_rdma_writes();
@@ -190,9 +203,12 @@ Progress StagedPath::advance(Step& step) const {
       make_visible(step);
       return Progress::next;
     case copy_out:
-      if (step.write && std::exchange(step.leased, false)) {
-        step.ask_with_pieces(wire::Commit{step.id, step.transfer->bypasses_cache()});
-      } else if (!step.write && step.slot != nullptr) {
+      if (step.write && step.leased) {
+        // The stage runs again after the answer, which may renew the lease.
+        step.commit();
+        return Progress::wait;
+      }
+      if (!step.write && step.slot != nullptr) {
         step.copy_through_slot();
       }
       return Progress::next;

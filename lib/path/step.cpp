@@ -1,5 +1,6 @@
 #include "path/step.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.hpp"
@@ -27,6 +28,7 @@ void Step::finish() noexcept {
   leave_transfer();
   own_mr_refusal.reset();
   lease_key = {};
+  commits_ = 0;
   lease_access_ = wire::SlotAccess::by_key;
   tried_own_mr = needs_flush_there = leased = on_wire = awaiting_lease = awaiting_done = false;
   report = {};
@@ -80,6 +82,14 @@ void Step::fetch(wire::SlotAccess access) {
   ask_with_pieces(wire::Fetch{id, access});
 }
 
+void Step::commit() {
+  leased = false;
+  ask_with_pieces(wire::Commit{id, transfer->bypasses_cache()});
+  link.commits_expire_at =
+      std::max(link.commits_expire_at,
+               base::Clock::now() + control::lease_time(commits_++) + control::permit_time);
+}
+
 void Step::release_lease() {
   if (std::exchange(leased, false)) {
     link.channel.send(wire::Release{id});
@@ -87,7 +97,8 @@ void Step::release_lease() {
 }
 
 void Step::on_answer(wire::Type type, base::Reader& in) {
-  const bool expected = type == wire::Type::lease  ? awaiting_lease
+  const bool renews = commits_ > 0 && awaiting_done && link.terms.has(wire::permits);
+  const bool expected = type == wire::Type::lease  ? awaiting_lease || renews
                         : type == wire::Type::done ? awaiting_done
                                                    : awaiting_lease || awaiting_done;
   in.require(expected, "it answers a step that asked nothing");
@@ -115,6 +126,9 @@ void Step::on_answer(wire::Type type, base::Reader& in) {
 
 void Step::take_lease(base::Reader& in) {
   leased = true;
+  if (commits_ > 0) {
+    return;
+  }
   if (lease_access_ != wire::SlotAccess::by_key) {
     const auto share = wire::decode<wire::SlotShare>(in);
     lease_share.handle.assign(share.handle.begin(), share.handle.end());

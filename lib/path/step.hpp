@@ -65,6 +65,8 @@ class Step final : public Work, public fabric::RmaRequest {
   }
   /// Asks the owner to gather the pieces into one of its slots.
   void fetch(wire::SlotAccess access);
+  /// Asks the owner to scatter the leased slot into the regions.
+  void commit();
   void release_lease();
 
   const std::uint32_t id;
@@ -99,6 +101,7 @@ class Step final : public Work, public fabric::RmaRequest {
   void take_lease(base::Reader& in);
 
   wire::SlotAccess lease_access_ = wire::SlotAccess::by_key;
+  unsigned commits_ = 0;
 };
 
 }  // namespace yonder::path

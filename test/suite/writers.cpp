@@ -271,6 +271,49 @@ TEST_CASE("A write that has failed never undoes a later one", "[writers][own-pro
   });
 }
 
+/// Starts a staged write that crawls over the rail, and returns once the owner has leased a slot.
+std::uint8_t start_slow_staged_write(WriterScene& scene, Duration timeout) {
+  const std::uint64_t before = bytes_received(scene.owner.process(), rail_names().front());
+  const std::uint8_t write = scene.start({.size = 512 * kKiB, .timeout = timeout});
+  while (bytes_received(scene.owner.process(), rail_names().front()) < before + 32 * kKiB) {
+    std::this_thread::sleep_for(milliseconds(1));
+  }
+  return write;
+}
+
+TEST_CASE("A commit that TCP resends after an outage never undoes a later write",
+          "[writers][own-providers]") {
+  with_writers([](WriterScene& scene) {
+    scene.begin_round(Memory::sim(), 1, 1);
+    Child& far = scene.far.process();
+    if (!limit_rate(far, 4)) return skip("this machine cannot limit a link's rate");
+    const std::string port = scene.owner.address().substr(scene.owner.address().rfind(':') + 1);
+    const std::uint8_t doomed = start_slow_staged_write(scene, milliseconds(1000));
+    if (!lose_packets_to(far, port, true)) return skip("this machine cannot route by port");
+    CHECK(scene.finish(doomed) == ErrorCode::timed_out);
+    CHECK(scene.finish(scene.start({.far = false, .size = 4096})).succeeded());
+    REQUIRE(lose_packets_to(far, port, false));
+    // This write's messages follow the commit on the same socket.
+    CHECK(scene.finish(scene.start({.offset = kMiB, .size = 1})).succeeded());
+    CHECK(scene.verdict() == kSame);
+  });
+}
+
+TEST_CASE("A slow staged write succeeds beside a writer that keeps asking for permits",
+          "[writers][own-providers]") {
+  with_writers([](WriterScene& scene) {
+    scene.begin_round(Memory::sim(), 1, 1);
+    if (!limit_rate(scene.far.process(), 4)) return skip("this machine cannot limit a link's rate");
+    const std::uint8_t slow = start_slow_staged_write(scene, hang_timeout());
+    for (int i = 0; i < 40; ++i) {
+      CHECK(scene.finish(scene.start({.far = false, .offset = kMiB, .size = 64})).succeeded());
+      std::this_thread::sleep_for(milliseconds(30));
+    }
+    CHECK(scene.finish(slow).succeeded());
+    CHECK(scene.verdict() == kSame);
+  });
+}
+
 /// Returns how many writes failed.
 int play_writers(WriterScene& scene, std::uint64_t seed) {
   std::mt19937_64 random(seed);

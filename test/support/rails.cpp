@@ -163,6 +163,11 @@ void lose_packets(Child& first, Child& second, bool lost) {
   misdirect(second, kFirstRailHost, lost);
 }
 
+bool lose_packets_to(Child& child, const std::string& port, bool lost) {
+  return run_ip(child, std::string(lost ? "rule add" : "rule delete") + " ipproto tcp dport " +
+                           port + " blackhole\n");
+}
+
 bool limit_rate(Child& child, unsigned megabits) {
   const std::string where = " dev " + rail_names().front() + " root";
   return run_ip(child,

@@ -28,6 +28,9 @@ void join_network(Child& child, const Child& host);
 /// While `lost`, each packet on the first rail is sent and never arrives. Unlike cutting the rails,
 /// this takes no time, and neither end sees an interface go down.
 void lose_packets(Child& first, Child& second, bool lost);
+/// While `lost`, nothing that the child sends to this TCP port leaves it. Returns false if this
+/// machine cannot do that.
+bool lose_packets_to(Child& child, const std::string& port, bool lost);
 /// Limits what the child sends on the first rail, or with 0 lifts the limit. Returns false if this
 /// machine cannot.
 bool limit_rate(Child& child, unsigned megabits);
