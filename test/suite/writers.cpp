@@ -271,6 +271,17 @@ TEST_CASE("A write that has failed never undoes a later one", "[writers][own-pro
   });
 }
 
+/// Runs `body` for each kind of device memory, with a far writer whose rail is very slow.
+void with_staged_region(const std::function<void(WriterScene&)>& body) {
+  each_device([&](Memory memory) {
+    with_writers([&](WriterScene& scene) {
+      scene.begin_round(memory, 1, 1);
+      if (!limit_rate(scene.far.process(), 4)) return skip("this machine cannot limit a rate");
+      body(scene);
+    });
+  });
+}
+
 /// Starts a staged write that crawls over the rail, and returns once the owner has leased a slot.
 std::uint8_t start_slow_staged_write(WriterScene& scene, Duration timeout) {
   const std::uint64_t before = bytes_received(scene.owner.process(), rail_names().front());
@@ -283,10 +294,8 @@ std::uint8_t start_slow_staged_write(WriterScene& scene, Duration timeout) {
 
 TEST_CASE("A commit that TCP resends after an outage never undoes a later write",
           "[writers][own-providers]") {
-  with_writers([](WriterScene& scene) {
-    scene.begin_round(Memory::sim(), 1, 1);
+  with_staged_region([](WriterScene& scene) {
     Child& far = scene.far.process();
-    if (!limit_rate(far, 4)) return skip("this machine cannot limit a link's rate");
     const std::string port = scene.owner.address().substr(scene.owner.address().rfind(':') + 1);
     const std::uint8_t doomed = start_slow_staged_write(scene, milliseconds(1000));
     if (!lose_packets_to(far, port, true)) return skip("this machine cannot route by port");
@@ -301,9 +310,7 @@ TEST_CASE("A commit that TCP resends after an outage never undoes a later write"
 
 TEST_CASE("A slow staged write succeeds beside a writer that keeps asking for permits",
           "[writers][own-providers]") {
-  with_writers([](WriterScene& scene) {
-    scene.begin_round(Memory::sim(), 1, 1);
-    if (!limit_rate(scene.far.process(), 4)) return skip("this machine cannot limit a link's rate");
+  with_staged_region([](WriterScene& scene) {
     const std::uint8_t slow = start_slow_staged_write(scene, hang_timeout());
     for (int i = 0; i < 40; ++i) {
       CHECK(scene.finish(scene.start({.far = false, .offset = kMiB, .size = 64})).succeeded());
