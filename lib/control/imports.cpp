@@ -72,6 +72,10 @@ void Imports::open(std::span<const std::shared_ptr<Remote>> remotes,
                           then(refusal ? &*refusal : nullptr);
                         });
   channel_.send(request);
+  // The owner can then answer one part of a long list while the next is encoded.
+  if (remotes.size() > 1) {
+    channel_.flush();
+  }
 }
 
 void Imports::take_grant(const std::shared_ptr<Remote>& remote, wire::Result<wire::Grant>& answer) {

@@ -60,7 +60,11 @@ Mr::~Mr() {
     return;
   }
   const base::Lock lock(registrar_->mutex_);
-  registrar_->regions_.erase(this);
+  if (std::vector<Mr*>& all = registrar_->regions_; index_ < all.size() && all[index_] == this) {
+    all.back()->index_ = index_;
+    all[index_] = all.back();
+    all.pop_back();
+  }
   if (region_ != nullptr) {
     fi_close(&region_->fid);
   }
@@ -151,7 +155,8 @@ std::unique_ptr<Mr> Registrar::add(const Range& range, MrAccess use) {
     if (closed_) {
       base::fail(ErrorCode::disconnected, "the connection is closed");
     }
-    regions_.insert(result.get());
+    result->index_ = regions_.size();
+    regions_.push_back(result.get());
     ++adding_;
   }
   std::exception_ptr failure;

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <unordered_set>
+#include <vector>
 #include <vector>
 
 #include "base/mutex.hpp"
@@ -68,6 +68,7 @@ class Mr {
   Mr() = default;
 
   std::shared_ptr<Registrar> registrar_;
+  std::size_t index_ = 0;  ///< Its place in the registrar's list, until that closes.
   fid_mr* region_ = nullptr;
   void* descriptor_ = nullptr;
   RemoteKey key_;
@@ -147,7 +148,7 @@ class Registrar : public std::enable_shared_from_this<Registrar> {
 
   base::Mutex mutex_;
   base::CondVar idle_;
-  std::unordered_set<Mr*> regions_ GUARDED_BY(mutex_);
+  std::vector<Mr*> regions_ GUARDED_BY(mutex_);
   unsigned adding_ GUARDED_BY(mutex_) = 0;
   bool closed_ GUARDED_BY(mutex_) = false;
   std::atomic<bool> retired_ = false;
