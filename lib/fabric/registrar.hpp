@@ -7,7 +7,6 @@
 #include <memory>
 #include <string>
 #include <vector>
-#include <vector>
 
 #include "base/mutex.hpp"
 #include "base/process.hpp"
