@@ -110,6 +110,8 @@ TEST_CASE("An endpoint that is slow to close holds up no other peer", "[delays][
   // The read can end only once its endpoint has closed.
   scene.check_beside(scene.subject, [](ChildState& state) {
     const Transfer read = state.remotes.back().read(0, state.buffers.back());
+    // A read that no worker has begun would end at once.
+    (void)read.wait_for(std::chrono::milliseconds(300));
     std::exchange(state.peer, state.context->accept()).disconnect();
     (void)outcome_of(read);
   });

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "base/error.hpp"
+#include "base/fork.hpp"
 #include "base/signals.hpp"
 #include "memory/range.hpp"
 
@@ -24,6 +25,12 @@ void require_whole_range(Driver& driver, AddressRange range, const void* data, s
     }
     range = *next;
   }
+}
+
+bool is_loaded(const char* soname) {
+  // A child that is forked during a dlopen inherits the loader's state half changed.
+  const base::ForkDelay fork_delay;
+  return dlopen(soname, RTLD_LAZY | RTLD_NOLOAD) != nullptr;
 }
 
 }  // namespace
@@ -67,11 +74,12 @@ Device& Runtime::device(int ordinal) {
 }
 
 void Runtime::adopt_if_loaded() {
-  if (settled_ || dlopen(vendor_.soname, RTLD_LAZY | RTLD_NOLOAD) == nullptr) {
+  if (settled_ || !is_loaded(vendor_.soname)) {
     return;
   }
   const base::Lock lock(mutex_);
   try {
+    const base::ForkDelay fork_delay;
     load();
   } catch (const Error&) {
     settled_ = true;  // The library is too old. device() will report that to whoever asks for it.
