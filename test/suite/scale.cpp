@@ -156,10 +156,22 @@ std::uint64_t heap_allowance(const Partner& partner) {
   return allowance;
 }
 
-bool memory_is_flat(const Usage& first, const Usage& last, std::uint64_t allowance) {
-  return last.heap_bytes - first.heap_bytes < static_cast<std::int64_t>(allowance) &&
-         last.resident_bytes - first.resident_bytes < static_cast<std::int64_t>(8 * kMiB);
-}
+/// What has grown in every round so far. A pool may grow in one round, but a leak shows in all.
+/// Each figure is judged alone, because they move up and down independently.
+struct Growth {
+  void add_round(const Usage& first, const Usage& last, std::uint64_t allowance) {
+    threads &= last.threads > first.threads;
+    descriptors &= last.descriptors > first.descriptors;
+    heap &= last.heap_bytes - first.heap_bytes >= static_cast<std::int64_t>(allowance);
+    resident &= last.resident_bytes - first.resident_bytes >= static_cast<std::int64_t>(8 * kMiB);
+  }
+  [[nodiscard]] bool leaks() const { return threads || descriptors || heap || resident; }
+
+  bool threads = true;
+  bool descriptors = true;
+  bool heap = counts_allocations();
+  bool resident = counts_allocations();
+};
 
 /// Waits until the last connection has been taken down, which is when the figures stop changing.
 Usage settled_usage_of(const Partner& partner) {
@@ -182,9 +194,8 @@ TEST_CASE("Connecting, reading and closing again and again leaks nothing", "[sca
   cycle(reader, owner, owned.contents, 70);
 
   const std::uint64_t allowance = heap_allowance(owner) * cycles;
-  // A pool may grow in one round, but a leak shows in every round.
-  std::array flat{false, false};
-  for (int round = 0; round < 5 && !(flat[0] && flat[1]); ++round) {
+  std::array<Growth, 2> growth;
+  for (int round = 0; round < 5 && (growth[0].leaks() || growth[1].leaks()); ++round) {
     const std::array before{settled_usage_of(owner), settled_usage_of(reader)};
     Clock::time_point start = Clock::now();
     cycle(reader, owner, owned.contents, cycles);
@@ -194,12 +205,11 @@ TEST_CASE("Connecting, reading and closing again and again leaks nothing", "[sca
       const Usage last = settled_usage_of(side == 0 ? owner : reader);
       std::cout << (side == 0 ? "  owner: " : "  reader: ") << first << "\n    then " << last
                 << '\n';
-      flat.at(side) |= last.threads <= first.threads && last.descriptors <= first.descriptors &&
-                       (!counts_allocations() || memory_is_flat(first, last, allowance));
+      growth.at(side).add_round(first, last, allowance);
     }
   }
-  CHECK(flat[0]);
-  CHECK(flat[1]);
+  CHECK_FALSE(growth[0].leaks());
+  CHECK_FALSE(growth[1].leaks());
   if (!counts_allocations()) skip("memory is not judged: a sanitizer holds on to what is freed");
 }
 
