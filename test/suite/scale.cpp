@@ -195,8 +195,9 @@ TEST_CASE("Connecting, reading and closing again and again leaks nothing", "[sca
 
   const std::uint64_t allowance = heap_allowance(owner) * cycles;
   std::array<Growth, 2> growth;
+  // Each round is compared with the end of the last, because idle executor threads end in between.
+  std::array before{settled_usage_of(owner), settled_usage_of(reader)};
   for (int round = 0; round < 5 && (growth[0].leaks() || growth[1].leaks()); ++round) {
-    const std::array before{settled_usage_of(owner), settled_usage_of(reader)};
     Clock::time_point start = Clock::now();
     cycle(reader, owner, owned.contents, cycles);
     std::cout << cycles << " cycles took " << lap(start) << '\n';
@@ -206,6 +207,7 @@ TEST_CASE("Connecting, reading and closing again and again leaks nothing", "[sca
       std::cout << (side == 0 ? "  owner: " : "  reader: ") << first << "\n    then " << last
                 << '\n';
       growth.at(side).add_round(first, last, allowance);
+      before.at(side) = last;
     }
   }
   CHECK_FALSE(growth[0].leaks());
