@@ -103,7 +103,7 @@ void Step::on_answer(wire::Type type, base::Reader& in) {
                                                    : awaiting_lease || awaiting_done;
   in.require(expected, "it answers a step that asked nothing");
   if (type == wire::Type::failed) {
-    const Error refusal = *wire::decode<wire::Failed>(in).why;
+    const Error refusal = wire::decode<wire::Failed>(in).why.value();
     failure = base::error(refusal.code(), "at the owner, ", refusal.what());
   } else {
     const base::Reason fallback_reason = type == wire::Type::lease
