@@ -140,7 +140,7 @@ void require_spare_descriptors() {
 void expect(wire::Type expected, const wire::Channel::Incoming& message) {
   if (message.type == wire::Type::goodbye) {
     base::Reader in(message.body);
-    const Error why = *wire::decode<wire::Goodbye>(in).why;
+    const Error why = wire::decode<wire::Goodbye>(in).why.value();
     // The peer's context closing is a disconnection for us.
     throw why.code() == ErrorCode::context_closed ? Error(ErrorCode::disconnected, why.what())
                                                   : why;
