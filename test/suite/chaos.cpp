@@ -94,14 +94,9 @@ class Round {
     flows_.push_back(random_flow(scaled(3, 2) * kMiB / 2 + 1));
     while (flows_.size() < kStreams) flows_.push_back(random_flow(kMiB >> random_() % 4 * 3));
     while (flows_.size() < kStreams + 2) flows_.push_back(random_flow(scaled(192, 32) * kKiB));
-    // A GPU finishes the piece that it has begun although its process is frozen. sim's copies
-    // freeze with the process, so that piece would land after the owner has given the writer up.
     const bool is_given_up = fault_.frozen == Side::user && fault_.struck == Side::owner;
     for (Flow& flow : flows_) {
-      if (is_given_up && local_path_is_on() && flow.write && flow.remote == Memory::sim() &&
-          flow.local == Memory::sim()) {
-        flow.local = Memory::host();
-      }
+      if (is_given_up && flow.write) flow.local = source_for_frozen_writer(flow.local, flow.remote);
     }
   }
 

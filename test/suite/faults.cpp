@@ -249,7 +249,7 @@ TEST_CASE("A stopped user does not hold up closing a region", "[faults]") {
 
     const Partner user(connecting());
     user.connect(context.address());
-    user.expose("source", owned);
+    user.expose("source", {source_for_frozen_writer(memory, memory), owned.size, owned.contents});
     user.expose("sink", {memory, owned.size});
     user.process().run([](ChildState& state) {
       const RemoteRegion remote = state.peer.open("data");

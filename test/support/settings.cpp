@@ -31,6 +31,13 @@ bool runs_on_socket_provider() {
          (provider == "tcp" || provider == "tcp;ofi_rxm" || provider == "sockets");
 }
 
+Memory source_for_frozen_writer(Memory local, Memory remote) {
+  const bool is_stand_in = local.kind == Memory::Kind::sim ||
+                           (local.kind == Memory::Kind::hip &&
+                            variable("LD_LIBRARY_PATH").find("hip_standin") != std::string::npos);
+  return is_stand_in && local.kind == remote.kind && local_path_is_on() ? Memory::host() : local;
+}
+
 ContextOptions connecting() {
   ContextOptions options;
   options.timeout = hang_timeout();

@@ -29,6 +29,10 @@ Duration injected_delay();
 bool local_path_is_on();
 /// Whether bytes move only while the owner's process runs, and never straight to a device.
 bool runs_on_socket_provider();
+/// Returns the memory to write from if the owner is to give up the writer while it is frozen.
+/// That is `local`, unless a stand-in for a GPU would make the copy in the writer's process. A GPU
+/// finishes what it has begun, but a stand-in freezes too, and its piece would land late.
+Memory source_for_frozen_writer(Memory local, Memory remote);
 
 /// For a context that only connects.
 ContextOptions connecting();
