@@ -41,6 +41,7 @@ fabric_lib = static_library(
     'fabric/quirks.cpp',
     'fabric/rail.cpp',
     'fabric/rail_state.cpp',
+    'fabric/redirect.cpp',
     'fabric/registrar.cpp',
     'fabric/rma_queue.cpp',
     'fabric/socket_hooks.cpp',
