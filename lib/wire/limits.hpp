@@ -19,7 +19,7 @@ constexpr std::size_t regions = std::size_t{1} << 20;
 constexpr std::size_t open_regions_per_peer = std::size_t{1} << 21;
 constexpr std::size_t peers = 4096;
 constexpr std::size_t pending_handshakes = 512;
-constexpr unsigned lanes = 16;
+constexpr unsigned lanes = 32;
 /// The most steps that a lane runs at once, and that its peer therefore has to serve.
 constexpr std::size_t steps = 128;
 
