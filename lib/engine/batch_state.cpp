@@ -1,8 +1,31 @@
 #include "engine/batch_state.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
+#include "memory/range.hpp"
 
 namespace yonder::engine {
+namespace {
+
+std::byte* end_of(const fabric::Range& range) { return range.data + range.size; }
+
+/// Whether both are plain host memory with no whole page between them, so that one registration
+/// can cover both.
+bool can_merge(const path::LocalBuffer& one, const path::LocalBuffer& other) {
+  const auto is_plain_host = [](const path::LocalBuffer& buffer) {
+    return !buffer.block && buffer.range.device == nullptr && buffer.range.size > 0;
+  };
+  const auto reaches = [](const fabric::Range& from, const fabric::Range& to) {
+    static const std::uint64_t page = memory::page_size();
+    return memory::address_of(to.data) / page <=
+           memory::divide_up(memory::address_of(end_of(from)), page);
+  };
+  return is_plain_host(one) && is_plain_host(other) && reaches(one.range, other.range) &&
+         reaches(other.range, one.range);
+}
+
+}  // namespace
 
 void BatchState::require_same_peer(const control::Remote& remote) const {
   if (!remotes_.empty() && &remotes_.front()->session() != &remote.session()) {
@@ -11,37 +34,43 @@ void BatchState::require_same_peer(const control::Remote& remote) const {
 }
 
 std::uint32_t BatchState::index_of(const control::Remote& remote) const {
-  const auto found = indices_.find(&remote);
-  return found != indices_.end() ? found->second : static_cast<std::uint32_t>(remotes_.size());
+  const auto found = remote_indices_.find(&remote);
+  return found != remote_indices_.end() ? found->second
+                                        : static_cast<std::uint32_t>(remotes_.size());
 }
 
 std::uint32_t BatchState::index_of(const path::LocalBuffer& buffer) const {
   const auto fresh = static_cast<std::uint32_t>(buffers_.size());
-  if (buffer.block) {
-    const auto found = indices_.find(buffer.block.get());
-    return found != indices_.end() ? found->second : fresh;
+  if (fresh > 0 && can_merge(buffers_.back(), buffer)) {
+    return fresh - 1;
   }
-  if (buffers_.empty() || buffers_.back().block ||
-      buffers_.back().range.device != buffer.range.device) {
+  const auto found = buffer_indices_.find(buffer.range.data);
+  if (found == buffer_indices_.end()) {
     return fresh;
   }
-  // Unregistered host memory needs only its address, so one LocalBuffer serves for all of it.
-  const fabric::Range& last = buffers_.back().range;
-  const bool same = last.data == buffer.range.data && last.size == buffer.range.size;
-  return last.device == nullptr || same ? fresh - 1 : fresh;
+  const path::LocalBuffer& known = buffers_[found->second];
+  const bool same = known.block == buffer.block && known.range.device == buffer.range.device &&
+                    known.range.size >= buffer.range.size;
+  return same || can_merge(known, buffer) ? found->second : fresh;
 }
 
-void BatchState::keep(const RemotePointer& remote, path::LocalBuffer buffer,
+void BatchState::keep(const RemotePointer& remote, const path::LocalBuffer& buffer,
                       const plan::Plan::Ends& ends) {
   if (ends.remote == remotes_.size()) {
     remotes_.push_back(remote);
-    indices_.emplace(remote.get(), ends.remote);
+    remote_indices_.emplace(remote.get(), ends.remote);
   }
   if (ends.buffer == buffers_.size()) {
-    if (buffer.block) {
-      indices_.emplace(buffer.block.get(), ends.buffer);
-    }
-    buffers_.push_back(std::move(buffer));
+    buffers_.push_back(buffer);
+    buffer_indices_.insert_or_assign(buffer.range.data, ends.buffer);
+    return;
+  }
+  path::LocalBuffer& known = buffers_[ends.buffer];
+  std::byte* const begin = std::min(known.range.data, buffer.range.data);
+  const auto size =
+      static_cast<std::uint64_t>(std::max(end_of(known.range), end_of(buffer.range)) - begin);
+  if (size > known.range.size) {
+    known = {{begin, size, nullptr}, nullptr, {}};
   }
 }
 
@@ -49,7 +78,8 @@ void BatchState::clear() noexcept {
   plan_.clear();
   remotes_.clear();
   buffers_.clear();
-  indices_.clear();
+  remote_indices_.clear();
+  buffer_indices_.clear();
 }
 
 }  // namespace yonder::engine

@@ -19,10 +19,10 @@ class BatchState {
   template <typename Add>
   void add(const RemotePointer& remote, Span local, Add add) {
     require_same_peer(*remote);
-    path::LocalBuffer buffer = path::LocalBuffer::of(local);
+    const path::LocalBuffer buffer = path::LocalBuffer::of(local);
     const plan::Plan::Ends ends{remote->descriptor(), local, index_of(*remote), index_of(buffer)};
     add(plan_, ends);
-    keep(remote, std::move(buffer), ends);
+    keep(remote, buffer, ends);
   }
   void clear() noexcept;
 
@@ -34,13 +34,15 @@ class BatchState {
   void require_same_peer(const control::Remote& remote) const;
   [[nodiscard]] std::uint32_t index_of(const control::Remote& remote) const;
   [[nodiscard]] std::uint32_t index_of(const path::LocalBuffer& buffer) const;
-  void keep(const RemotePointer& remote, path::LocalBuffer buffer, const plan::Plan::Ends& ends);
+  void keep(const RemotePointer& remote, const path::LocalBuffer& buffer,
+            const plan::Plan::Ends& ends);
 
   plan::Plan plan_;
   std::vector<RemotePointer> remotes_;
   std::vector<path::LocalBuffer> buffers_;
-  /// Maps the address of each Remote or RegisteredBlock to its index in the vectors above.
-  std::unordered_map<const void*, std::uint32_t> indices_;
+  std::unordered_map<const control::Remote*, std::uint32_t> remote_indices_;
+  /// Finds a buffer by the address with which it was first added.
+  std::unordered_map<const std::byte*, std::uint32_t> buffer_indices_;
 };
 
 }  // namespace yonder::engine

@@ -13,7 +13,7 @@ void Job::set_range(std::shared_ptr<control::Remote> remote, std::uint64_t offse
     base::require_inside(remote->descriptor(), offset, local.size());
   }
   only_remote_ = std::move(remote);
-  only_buffer_ = path::LocalBuffer::of(local);
+  only_buffer_ = path::LocalBuffer::of(local, {.destination = !write, .source = write});
   auto* data = static_cast<std::byte*>(const_cast<void*>(local.data()));  // NOLINT(*-const-cast)
   only_segment_ = {data, offset, local.size()};
   only_run_ = {.count = 1, .bytes = local.size(), .largest = local.size()};
@@ -47,7 +47,7 @@ void Job::release_references() noexcept {
   buffers = {};
   keeper.reset();
   only_remote_.reset();
-  only_buffer_.block.reset();
+  only_buffer_ = {};
   if (stream_event) {
     base::release_blocking(&memory::driver_gate(), std::move(stream_event));
   }

@@ -1,5 +1,7 @@
 #include "fabric/mr_cache.hpp"
 
+#include <algorithm>
+
 namespace yonder::fabric {
 
 std::optional<MrCache::Outcome> MrCache::find(const Registrar& registrar) const {
@@ -19,14 +21,7 @@ std::optional<MrCache::Outcome> MrCache::find(const Registrar& registrar) const 
   return std::nullopt;
 }
 
-MrCache::Outcome MrCache::with(Registrar& registrar) {
-  if (std::optional<Outcome> known = find(registrar)) {
-    return std::move(*known);
-  }
-  const base::Lock one_at_a_time(adding_);
-  if (std::optional<Outcome> known = find(registrar)) {
-    return std::move(*known);
-  }
+MrCache::CachedMr MrCache::try_to_add(Registrar& registrar) const {
   CachedMr entry;
   entry.registrar = registrar.shared_from_this();
   try {
@@ -34,6 +29,22 @@ MrCache::Outcome MrCache::with(Registrar& registrar) {
   } catch (const Error& failure) {
     entry.reason = base::reason(failure.what());
     entry.code = failure.code();
+  }
+  return entry;
+}
+
+MrCache::Outcome MrCache::with(Registrar& registrar, void (*make_room)()) {
+  if (std::optional<Outcome> known = find(registrar)) {
+    return std::move(*known);
+  }
+  const base::Lock one_at_a_time(adding_);
+  if (std::optional<Outcome> known = find(registrar)) {
+    return std::move(*known);
+  }
+  CachedMr entry = try_to_add(registrar);
+  if (!entry.region && entry.code == ErrorCode::out_of_resources && make_room != nullptr) {
+    make_room();
+    entry = try_to_add(registrar);
   }
   const base::Lock lock(mutex_);
   std::erase_if(entries_, [](const CachedMr& old) { return old.registrar->is_retired(); });
@@ -49,6 +60,12 @@ const Mr& MrCache::require(Registrar& registrar) {
     throw Error(outcome.code, *outcome.reason);
   }
   return *outcome.region;
+}
+
+bool MrCache::is_unused() const {
+  const base::Lock lock(mutex_);
+  return std::ranges::all_of(entries_,
+                             [](const CachedMr& entry) { return entry.registrar->is_retired(); });
 }
 
 void MrCache::clear() {

@@ -27,10 +27,12 @@ class MrCache {
   /// Returns what with() would, or nothing if with() would have to register. It never blocks.
   [[nodiscard]] std::optional<Outcome> find(const Registrar& registrar) const EXCLUDES(mutex_);
   /// Returns the range's registration with `registrar`. A failure is cached too, because a provider
-  /// can be slow to refuse.
-  Outcome with(Registrar& registrar) EXCLUDES(adding_, mutex_);
+  /// can be slow to refuse. If resources have run out, it calls `make_room` and tries once more.
+  Outcome with(Registrar& registrar, void (*make_room)() = nullptr) EXCLUDES(adding_, mutex_);
   /// Like with(), but throws a failure and does not cache it.
   const Mr& require(Registrar& registrar) EXCLUDES(adding_, mutex_);
+  /// Whether every registrar that it was used with has retired.
+  [[nodiscard]] bool is_unused() const EXCLUDES(mutex_);
   void clear() EXCLUDES(mutex_);
 
  private:
@@ -40,6 +42,8 @@ class MrCache {
     base::Reason reason;
     ErrorCode code{};
   };
+
+  [[nodiscard]] CachedMr try_to_add(Registrar& registrar) const;
 
   const Range range_;
   const MrAccess use_;

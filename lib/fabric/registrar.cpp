@@ -18,6 +18,14 @@ std::uint64_t access_flags(MrAccess use) {
          (use.remote_read ? FI_REMOTE_READ : 0) | (use.remote_write ? FI_REMOTE_WRITE : 0);
 }
 
+/// The test provider can take another provider's name, and then only its driver's name tells.
+bool is_strict_provider(const fi_info& info) {
+  const fi_device_attr* device = info.nic != nullptr ? info.nic->device_attr : nullptr;
+  return std::string_view(info.fabric_attr->prov_name) == "strict" ||
+         (device != nullptr && device->driver != nullptr &&
+          std::string_view(device->driver) == "strict");
+}
+
 base::Reason check_device_support(const fi_info& info, Memory::Kind kind) {
   const std::string_view provider = info.fabric_attr->prov_name;
   if ((info.caps & FI_HMEM) == 0) {
@@ -25,7 +33,7 @@ base::Reason check_device_support(const fi_info& info, Memory::Kind kind) {
   }
   // Simulated memory is registered as CUDA memory, which would mislead any provider but the strict
   // one.
-  if (kind == Memory::Kind::sim && provider != "strict") {
+  if (kind == Memory::Kind::sim && !is_strict_provider(info)) {
     return base::reason(provider, " takes no simulated GPU memory");
   }
   return nullptr;

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -102,6 +103,13 @@ struct DmaBuf {
   std::uint64_t offset = 0;
 };
 
+/// A whole allocation, or the run of virtual-memory mappings that holds a range.
+struct DeviceAllocation {
+  std::byte* data = nullptr;
+  std::uint64_t size = 0;
+  std::uint64_t id = 0;  ///< It changes when any part is freed and allocated again.
+};
+
 /// An event that was recorded in one of the application's streams.
 class StreamEvent {
  public:
@@ -143,6 +151,12 @@ class Device : public Allocator {
   /// or of copy_all loads the kernel, which on CUDA waits for the application's running kernels.
   virtual const std::string& no_kernel_reason() = 0;
 
+  /// Returns the PCI address in lower case, such as "0000:19:00.0", or "" if it is unknown. This
+  /// does not call the driver.
+  virtual std::string bus_id() = 0;
+  /// Returns nothing if the range is no longer allocated, or if the runtime has no buffer ids.
+  virtual std::optional<DeviceAllocation> allocation_of(const std::byte* data,
+                                                        std::uint64_t size) noexcept = 0;
   /// Prepares a range for a NIC, by making blocking copies to it synchronous where the memory
   /// allows.
   virtual void prepare_for_rdma(const std::byte* data, std::uint64_t size) = 0;

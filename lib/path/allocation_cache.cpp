@@ -1,0 +1,124 @@
+#include "path/allocation_cache.hpp"
+
+#include <list>
+#include <map>
+#include <thread>
+#include <vector>
+
+#include "base/executor.hpp"
+#include "base/process.hpp"
+#include "base/thread.hpp"
+#include "memory/range.hpp"
+
+namespace yonder::path {
+namespace {
+
+/// A registration pins its memory, so the GPU gets freed memory back only after a sweep.
+constexpr Duration sweep_interval = std::chrono::milliseconds(100);
+
+class AllocationCache {
+ public:
+  std::shared_ptr<fabric::MrCache> get(const fabric::Range& range, std::uint64_t id)
+      EXCLUDES(mutex_) {
+    const Key key{memory::address_of(range.device), memory::address_of(range.data), range.size, id};
+    // Closing a registration is slow, so the evicted entry outlives the lock.
+    Entries evicted;
+    const base::Lock lock(mutex_);
+    if (const auto found = by_key_.find(key); found != by_key_.end()) {
+      entries_.splice(entries_.begin(), entries_, found->second);
+      return entries_.front().registrations;
+    }
+    if (!is_sweeping_) {
+      base::start_thread("yonder-sweeper", [this] { sweep_until_empty(); }).detach();
+      is_sweeping_ = true;
+    }
+    if (entries_.size() >= most_cached_allocations) {
+      take(entries_.back().key, evicted);
+    }
+    entries_.push_front(
+        {key, base::with_blocking_release(range.device, std::make_shared<fabric::MrCache>(
+                                                            range, fabric::MrAccess::local()))});
+    by_key_.emplace(key, entries_.begin());
+    return entries_.front().registrations;
+  }
+
+  void clear() EXCLUDES(mutex_) {
+    Entries dropped;
+    const base::Lock lock(mutex_);
+    by_key_.clear();
+    dropped.swap(entries_);
+  }
+
+ private:
+  struct Key {
+    std::uintptr_t device;
+    std::uintptr_t address;
+    std::uint64_t size;
+    std::uint64_t id;
+
+    friend auto operator<=>(const Key&, const Key&) = default;
+  };
+  struct Entry {
+    Key key;
+    std::shared_ptr<fabric::MrCache> registrations;
+  };
+  using Entries = std::list<Entry>;
+
+  static bool is_useless(const Entry& entry) {
+    // The cache and the sweep's copy are two owners. A third may be about to register.
+    if (entry.registrations.use_count() <= 2 && entry.registrations->is_unused()) {
+      return true;
+    }
+    const fabric::Range& range = entry.registrations->range();
+    const auto allocation = range.device->allocation_of(range.data, range.size);
+    return !allocation || allocation->id != entry.key.id;
+  }
+
+  void take(const Key& key, Entries& into) REQUIRES(mutex_) {
+    if (const auto found = by_key_.find(key); found != by_key_.end()) {
+      into.splice(into.end(), entries_, found->second);
+      by_key_.erase(found);
+    }
+  }
+
+  /// Returns false if the cache is empty. The driver can block, so it is called unlocked.
+  bool sweep() EXCLUDES(mutex_) {
+    std::vector<Entry> suspects;
+    {
+      const base::Lock lock(mutex_);
+      suspects.assign(entries_.begin(), entries_.end());
+    }
+    std::erase_if(suspects, [](const Entry& entry) { return !is_useless(entry); });
+    Entries dropped;
+    const base::Lock lock(mutex_);
+    for (const Entry& entry : suspects) {
+      take(entry.key, dropped);
+    }
+    is_sweeping_ = !entries_.empty();
+    return is_sweeping_;
+  }
+
+  void sweep_until_empty() EXCLUDES(mutex_) {
+    for (bool has_entries = true; has_entries; has_entries = sweep()) {
+      std::this_thread::sleep_for(sweep_interval);
+    }
+  }
+
+  base::Mutex mutex_;
+  Entries entries_ GUARDED_BY(mutex_);  ///< The most recently used comes first.
+  std::map<Key, Entries::iterator> by_key_ GUARDED_BY(mutex_);
+  bool is_sweeping_ GUARDED_BY(mutex_) = false;
+};
+
+base::PerProcess<AllocationCache> allocation_cache;
+
+}  // namespace
+
+std::shared_ptr<fabric::MrCache> cached_registrations(const fabric::Range& range,
+                                                      std::uint64_t id) {
+  return allocation_cache.get().get(range, id);
+}
+
+void drop_cached_registrations() { allocation_cache.get().clear(); }
+
+}  // namespace yonder::path

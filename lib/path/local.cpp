@@ -25,15 +25,18 @@ bool can_reach(bool write, const control::Remote& remote, const LocalBuffer& buf
   return here == there || (write ? here : there) == Memory::Kind::host;
 }
 
+/// Whether the owner maps this source of a write. It reads other memory by its address.
+bool is_shared(const LocalBuffer& buffer) {
+  return buffer.range.device != nullptr || (buffer.block && buffer.block->owns_memory());
+}
+
 /// Returns why the one process cannot copy from the other's memory, or null.
 base::Reason no_access_reason(const control::Terms& terms, bool write,
                               const control::Remote& remote, const LocalBuffer& buffer) {
   static const base::Reason& second_reader =
       *new base::Reason(base::reason("the local path has this region mapped for another GPU"));
   if (write) {
-    const bool is_shared =
-        buffer.range.device != nullptr || (buffer.block && buffer.block->owns_memory());
-    return is_shared ? nullptr : terms.no_peer_read_reason;
+    return is_shared(buffer) ? nullptr : terms.no_peer_read_reason;
   }
   const control::Remote::Source& source = *remote.source();
   const bool foreign = source.reader != nullptr && source.reader != buffer.range.device;
@@ -206,7 +209,8 @@ plan::Limits LocalPath::limits(const Candidate& candidate) const {
 
 // All pieces of a step must reach their source through the same mapping or system call.
 bool LocalPath::may_join(const Candidate& first, const Candidate& next) const {
-  return first.transfer.write ? &first.buffer == &next.buffer
+  return first.transfer.write ? &first.buffer == &next.buffer ||
+                                    (!is_shared(first.buffer) && !is_shared(next.buffer))
                               : first.remote.source()->mapped == next.remote.source()->mapped;
 }
 

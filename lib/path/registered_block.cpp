@@ -4,12 +4,14 @@
 #include <unistd.h>
 
 #include <map>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/executor.hpp"
 #include "base/process.hpp"
 #include "memory/lookup.hpp"
 #include "memory/range.hpp"
+#include "path/allocation_cache.hpp"
 
 namespace yonder::path {
 namespace {
@@ -97,19 +99,85 @@ const memory::Share& RegisteredBlock::share() {
   return *share_;
 }
 
-LocalBuffer LocalBuffer::of(ConstSpan memory) {
+// NOLINTNEXTLINE(*-self-assignment,cert-oop54-cpp): it copies before it changes anything
+PlainRegistrations& PlainRegistrations::operator=(const PlainRegistrations& other) {
+  Held replacement = other.held();
+  use_ = other.use_;
+  const base::Lock lock(mutex_);
+  std::swap(held_, replacement);
+  return *this;
+}
+
+PlainRegistrations::Held PlainRegistrations::held() const {
+  const base::Lock lock(mutex_);
+  return held_;
+}
+
+std::optional<fabric::MrCache::Outcome> PlainRegistrations::find(
+    const fabric::Registrar& registrar) const {
+  const base::Lock lock(mutex_);
+  if (held_.whole) {
+    if (auto outcome = held_.whole->find(registrar); !outcome || outcome->region != nullptr) {
+      return outcome;
+    }
+  }
+  return held_.exact ? held_.exact->find(registrar) : std::nullopt;
+}
+
+// What is held is replaced only when its memory has been freed, so no step can be using it.
+template <typename Make>
+std::shared_ptr<fabric::MrCache> PlainRegistrations::hold(
+    std::shared_ptr<fabric::MrCache> Held::*member, std::uint64_t allocation_id, Make make) {
+  Held stale;
+  {
+    const base::Lock lock(mutex_);
+    if (held_.allocation_id != allocation_id) {
+      stale = std::exchange(held_, {allocation_id, nullptr, nullptr});
+    } else if (held_.*member) {
+      return held_.*member;
+    }
+  }
+  const std::shared_ptr<fabric::MrCache> made = make();
+  const base::Lock lock(mutex_);
+  return held_.*member ? held_.*member : held_.*member = made;
+}
+
+void PlainRegistrations::prepare(const fabric::Range& range, fabric::Registrar& registrar) {
+  const bool is_cacheable =
+      range.device != nullptr && !registrar.unsupported_reason(range.device->memory().kind);
+  const std::optional<memory::DeviceAllocation> allocation =
+      is_cacheable ? range.device->allocation_of(range.data, range.size) : std::nullopt;
+  if (!allocation) {
+    hold(&Held::exact, 0, [&] {
+      return base::with_blocking_release(range.device,
+                                         std::make_shared<fabric::MrCache>(range, use_));
+    })->with(registrar);
+    return;
+  }
+  const auto registers = [&](auto member, const fabric::Range& part) {
+    const auto cache =
+        hold(member, allocation->id, [&] { return cached_registrations(part, allocation->id); });
+    return cache->with(registrar, drop_cached_registrations).region != nullptr;
+  };
+  if (allocation->size == range.size ||
+      !registers(&Held::whole, {allocation->data, allocation->size, range.device})) {
+    registers(&Held::exact, range);
+  }
+}
+
+LocalBuffer LocalBuffer::of(ConstSpan memory, fabric::MrAccess use) {
   if (memory.size() > 0 &&
       (memory.data() == nullptr || memory.size() > UINTPTR_MAX - address_of(memory.data()))) {
     base::fail(ErrorCode::invalid_argument, "there is no memory of ", memory.size(), " bytes at ",
                memory.data());
   }
   if (std::shared_ptr<RegisteredBlock> block = RegisteredBlock::find(memory)) {
-    return {block->range(), std::move(block)};
+    return {block->range(), std::move(block), {}};
   }
   // Only reads write through this pointer, and they take a mutable span.
   auto* data = static_cast<std::byte*>(const_cast<void*>(memory.data()));  // NOLINT(*-const-cast)
   memory::Device* device = memory.size() > 0 ? memory::locate(data, memory.size()) : nullptr;
-  return {{data, memory.size(), device}, nullptr};
+  return {{data, memory.size(), device}, nullptr, PlainRegistrations(use)};
 }
 
 void require_mapped(const fabric::Range& range) {

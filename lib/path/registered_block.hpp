@@ -43,14 +43,59 @@ class RegisteredBlock {
   std::optional<memory::Share> share_ GUARDED_BY(share_mutex_);
 };
 
+/// The registrations of a range that no block covers. Host memory has its own, because nothing
+/// tells when it is freed. GPU memory shares those of the allocation cache. Thread-safe.
+class PlainRegistrations {
+ public:
+  PlainRegistrations() = default;
+  explicit PlainRegistrations(fabric::MrAccess use) : use_(use) {}
+  PlainRegistrations(const PlainRegistrations& other) : use_(other.use_), held_(other.held()) {}
+  PlainRegistrations& operator=(const PlainRegistrations& other) EXCLUDES(mutex_);
+  ~PlainRegistrations() = default;
+
+  [[nodiscard]] std::optional<fabric::MrCache::Outcome> find(
+      const fabric::Registrar& registrar) const EXCLUDES(mutex_);
+  void prepare(const fabric::Range& range, fabric::Registrar& registrar) EXCLUDES(mutex_);
+
+ private:
+  struct Held {
+    std::uint64_t allocation_id = 0;
+    std::shared_ptr<fabric::MrCache> whole;  ///< Null unless the allocation exceeds the range.
+    std::shared_ptr<fabric::MrCache> exact;  ///< Null while `whole` has not been refused.
+  };
+
+  [[nodiscard]] Held held() const EXCLUDES(mutex_);
+  /// Returns one member of Held. An empty one is filled with `make()`.
+  template <typename Make>
+  std::shared_ptr<fabric::MrCache> hold(std::shared_ptr<fabric::MrCache> Held::*member,
+                                        std::uint64_t allocation_id, Make make) EXCLUDES(mutex_);
+
+  fabric::MrAccess use_ = fabric::MrAccess::local();
+  mutable base::Mutex mutex_;
+  Held held_ GUARDED_BY(mutex_);
+};
+
 /// This process's memory for some of a transfer's pieces.
 struct LocalBuffer {
   /// Finds the block and the device of `memory`. Throws if the range is null or wraps around.
-  static LocalBuffer of(ConstSpan memory);
+  static LocalBuffer of(ConstSpan memory, fabric::MrAccess use = fabric::MrAccess::local());
+
+  /// Returns its registration, or nothing if prepare() has to run first. This never blocks. The
+  /// registration covers the whole range, and lasts as long as this object.
+  [[nodiscard]] std::optional<fabric::MrCache::Outcome> find(
+      const fabric::Registrar& registrar) const {
+    return block ? block->mr_cache.find(registrar) : plain.find(registrar);
+  }
+  /// Registers it. Call this only if the registrar wants_local() such memory. It can block, and
+  /// several threads may call it at once. Each transfer calls it before its first find(), because
+  /// this is what notices that a Batch's GPU memory has been freed and allocated again.
+  void prepare(fabric::Registrar& registrar) const {
+    block ? block->prepare(registrar) : plain.prepare(range, registrar);
+  }
 
   fabric::Range range;  ///< The whole block if there is one, and otherwise the caller's range.
-  /// If this is null, each step registers the part that it moves.
   std::shared_ptr<RegisteredBlock> block;
+  mutable PlainRegistrations plain;  ///< Unused if there is a block.
 };
 
 /// Throws unless all of a host range is mapped.

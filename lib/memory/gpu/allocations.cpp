@@ -11,6 +11,34 @@ namespace {
 // We are not told when the application frees its own memory, so the cache is emptied at this size.
 constexpr std::size_t most_cached_handles = 65536;
 
+/// Folds one more buffer id into `sum`. Ids are small counters, so each step scatters the bits.
+std::uint64_t fold_id(std::uint64_t sum, std::uint64_t id) {
+  sum *= 0x9e3779b97f4a7c15U;
+  return (sum ^ sum >> 29U) + id;
+}
+
+std::optional<DeviceAllocation> find_allocation(Driver& driver, const std::byte* data,
+                                                std::uint64_t size) {
+  DeviceAllocation found;
+  std::uintptr_t next = address_of(data);
+  while (next < address_of(data) + size) {
+    const std::optional<AddressRange> range = driver.range_at(next);
+    // A range that reaches the end of the address space has an unknown size.
+    const std::uintptr_t end = range ? range->start + range->size : 0;
+    const auto id = end > next && end != UINTPTR_MAX ? driver.allocation_id(next) : std::nullopt;
+    if (!id) {
+      return std::nullopt;
+    }
+    if (found.data == nullptr) {
+      found.data = const_cast<std::byte*>(data) - (next - range->start);  // NOLINT(*-const-cast)
+    }
+    found.size = end - address_of(found.data);
+    found.id = fold_id(found.id, *id);
+    next = end;
+  }
+  return found;
+}
+
 }  // namespace
 
 std::shared_ptr<std::byte> Allocations::allocate(std::uint64_t size) {
@@ -46,6 +74,15 @@ Share Allocations::share(const std::byte* data, std::uint64_t size) {
   Share share{.handle = {}, .offset = address_of(data) - range->start};
   base::Writer(share.handle).put(handle_for(*range));
   return share;
+}
+
+std::optional<DeviceAllocation> Allocations::find(const std::byte* data,
+                                                  std::uint64_t size) const noexcept {
+  try {
+    return context_.is_alive() ? find_allocation(*context_.enter(), data, size) : std::nullopt;
+  } catch (const std::exception&) {
+    return std::nullopt;  // Another thread has just freed it.
+  }
 }
 
 Allocations::ExportedHandle Allocations::handle_for(const AddressRange& range) {

@@ -20,6 +20,8 @@ class Allocations {
   std::shared_ptr<std::byte> allocate(std::uint64_t size);
   Share share(const std::byte* data, std::uint64_t size);
   std::shared_ptr<const std::byte> map(const Share& share, std::uint64_t size);
+  /// Implements Device::allocation_of().
+  std::optional<DeviceAllocation> find(const std::byte* data, std::uint64_t size) const noexcept;
 
  private:
   struct ExportedHandle {

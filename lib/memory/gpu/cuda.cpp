@@ -47,9 +47,16 @@ class Cuda final : public Driver {
     return {.memory = Memory::cuda(ordinal),
             .name = name.data(),
             .driver = base::concat("CUDA ", version / 1000, ".", version % 1000 / 10),
+            .bus_id = bus_id(ordinal),
             .unified_addressing = value_of(CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, ordinal) != 0,
             .gpudirect = value_of(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED, ordinal) != 0,
             .dmabuf = value_of(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, ordinal) != 0};
+  }
+
+  std::string bus_id(int ordinal) override {
+    return read_bus_id([&](char* text, int size) {
+      return bus_id_(text, size, device_numbered(ordinal)) == CUDA_SUCCESS;
+    });
   }
 
   bool loads_kernels_lazily() override {
@@ -376,6 +383,7 @@ class Cuda final : public Driver {
   YONDER_IMPORT(destroy_event_, cuEventDestroy);
   YONDER_IMPORT(is_capturing_, cuStreamIsCapturing);
   YONDER_IMPORT(device_name_, cuDeviceGetName);
+  YONDER_IMPORT(bus_id_, cuDeviceGetPCIBusId);
   YONDER_IMPORT(driver_version_, cuDriverGetVersion);
   YONDER_IMPORT_IF_PRESENT(loading_mode_, cuModuleGetLoadingMode);
   YONDER_IMPORT_IF_PRESENT(wait_value_, cuStreamWaitValue64);

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <array>
+#include <cctype>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "base/error.hpp"
@@ -64,6 +66,8 @@ class Driver {
   /// as its text, which the caller puts into a sentence.
   virtual int count_devices() = 0;
   virtual GpuFacts describe(int ordinal) = 0;
+  /// Returns the PCI address as Device::bus_id() does.
+  virtual std::string bus_id(int ordinal) = 0;
   /// Whether a kernel's first launch loads it.
   virtual bool loads_kernels_lazily() = 0;
   /// Returns nothing for host memory.
@@ -118,6 +122,19 @@ class Driver {
   virtual bool needs_rdma_flush(int ordinal) = 0;
   virtual void flush_rdma_writes() = 0;
 };
+
+/// Has `fill(text, size)` write a PCI address, and spells that as sysfs does.
+template <typename Fill>
+std::string read_bus_id(Fill fill) {
+  std::array<char, 32> text{};
+  if (!fill(text.data(), static_cast<int>(text.size() - 1))) {
+    return "";
+  }
+  for (char& letter : text) {
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  return text.data();
+}
 
 [[noreturn]] inline void fail_call(std::string_view action, std::string_view cause,
                                    bool out_of_memory) {

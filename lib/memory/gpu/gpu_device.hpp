@@ -22,6 +22,7 @@ class GpuDevice final : public Device {
         pins_(pins),
         allocations_(context_, kind),
         streams_(context_, pins),
+        bus_id_(driver.bus_id(location.ordinal)),
         needs_rdma_flush_(context_.enter()->needs_rdma_flush(location.ordinal)) {}
 
   [[nodiscard]] const GpuContext& context() const { return context_; }
@@ -62,6 +63,11 @@ class GpuDevice final : public Device {
   }
   const std::string& no_kernel_reason() override { return streams_.no_kernel_reason(); }
 
+  std::string bus_id() override { return bus_id_; }
+  std::optional<DeviceAllocation> allocation_of(const std::byte* data,
+                                                std::uint64_t size) noexcept override {
+    return allocations_.find(data, size);
+  }
   void prepare_for_rdma(const std::byte* data, std::uint64_t /*size*/) override {
     context_.enter()->make_copies_synchronous(address_of(data));
   }
@@ -88,6 +94,7 @@ class GpuDevice final : public Device {
   Pins& pins_;
   Allocations allocations_;
   Streams streams_;
+  std::string bus_id_;
   bool needs_rdma_flush_;
 };
 

@@ -59,9 +59,15 @@ class Hip final : public Driver {
     return {.memory = Memory::hip(ordinal),
             .name = name.data(),
             .driver = base::concat("HIP ", version / 10'000'000, ".", version / 100'000 % 100),
+            .bus_id = bus_id(ordinal),
             .unified_addressing = true,
             .gpudirect = large_bar != 0,
             .dmabuf = export_dmabuf_ != nullptr};
+  }
+
+  std::string bus_id(int ordinal) override {
+    return read_bus_id(
+        [&](char* text, int size) { return succeeded(bus_id_(text, size, ordinal)); });
   }
 
   bool loads_kernels_lazily() override {
@@ -324,6 +330,7 @@ class Hip final : public Driver {
   YONDER_IMPORT(wait_value_, hipStreamWaitValue64);
   YONDER_IMPORT(device_name_, hipDeviceGetName);
   YONDER_IMPORT(device_attribute_, hipDeviceGetAttribute);
+  YONDER_IMPORT(bus_id_, hipDeviceGetPCIBusId);
   YONDER_IMPORT(driver_version_, hipDriverGetVersion);
 
   // Spelt out: the headers overload the first, and those of older versions lack the others.

@@ -1,10 +1,14 @@
 #include "memory/sim/sim.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <mutex>
 #include <utility>
 
 #include "base/error.hpp"
 #include "base/process.hpp"
+#include "base/text.hpp"
 #include "memory/arena.hpp"
 #include "memory/ref_counted_map.hpp"
 #include "memory/sim/engine.hpp"
@@ -15,6 +19,13 @@ namespace {
 
 Duration delay_from(const char* variable) {
   return std::chrono::milliseconds(base::number_from(variable).value_or(0));
+}
+
+base::Fd open_log(const char* variable) {
+  const std::string path(base::environment(variable));
+  return path.empty()
+             ? base::Fd()
+             : base::Fd(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
 }
 
 class SimDevice final : public Device {
@@ -64,11 +75,20 @@ class SimDevice final : public Device {
     return no_reason_;
   }
 
+  std::string bus_id() override { return bus_id_; }
+  std::optional<DeviceAllocation> allocation_of(const std::byte* data,
+                                                std::uint64_t size) noexcept override {
+    return space_.describe(data, size);
+  }
   void prepare_for_rdma(const std::byte* /*data*/, std::uint64_t /*size*/) override {}
   DmaBuf export_dmabuf(const std::byte* /*data*/, std::uint64_t /*size*/) override { return {}; }
   // The simulation needs no flush, but callers should run the code that real GPUs need.
   bool needs_rdma_flush() override { return true; }
-  void flush_rdma_writes() override {}
+  void flush_rdma_writes() override {
+    if (flush_log_ && write(flush_log_.get(), "f", 1) != 1) {
+      throw base::system_error("write to YONDER_SIM_FLUSH_LOG");
+    }
+  }
   void finish_default_stream() override {}
 
   bool holds(const void* data, std::uint64_t size) const {
@@ -109,6 +129,9 @@ class SimDevice final : public Device {
   const Duration free_delay_ = delay_from("YONDER_SIM_FREE_DELAY_MS");
   const Duration unmap_delay_ = delay_from("YONDER_SIM_UNMAP_DELAY_MS");
   const Duration kernel_delay_ = delay_from("YONDER_SIM_KERNEL_DELAY_MS");
+  const std::string bus_id_{base::environment("YONDER_SIM_BUS_ID")};
+  /// It gets one byte for each flush, so that tests can count them.
+  const base::Fd flush_log_ = open_log("YONDER_SIM_FLUSH_LOG");
 };
 
 base::PerProcess<SimDevice> sim_device;

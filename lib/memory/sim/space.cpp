@@ -19,6 +19,7 @@ SimAllocation::SimAllocation(const Extent& foreign, bool may_write)
 SimAllocation& Space::add(std::unique_ptr<SimAllocation> allocation) {
   const std::uintptr_t start = address_of(allocation->faulting.data());
   const base::Lock lock(mutex_);
+  allocation->id = ++last_id_;
   return *allocations_.emplace(start, std::move(allocation)).first->second;
 }
 
@@ -61,6 +62,17 @@ const SimAllocation* Space::find(const void* data, std::uint64_t size) const {
     fail_past_allocation(data, size, offset < whole ? whole - offset : 0);
   }
   return entry->second.get();
+}
+
+std::optional<DeviceAllocation> Space::describe(const void* data, std::uint64_t size) const {
+  const base::SharedLock lock(mutex_);
+  const auto* entry = at_or_before(allocations_, data);
+  if (entry == nullptr ||
+      !fits(address_of(data) - entry->first, size, entry->second->faulting.size())) {
+    return std::nullopt;
+  }
+  const SimAllocation& allocation = *entry->second;
+  return DeviceAllocation{allocation.faulting.data(), allocation.faulting.size(), allocation.id};
 }
 
 void Space::require_pinned(const void* data, std::uint64_t size) const {

@@ -18,6 +18,7 @@ struct SimAllocation {
   SimAllocation(const Extent& foreign, bool may_write);
 
   std::optional<ArenaBlock> block;  ///< Empty for a mapping.
+  std::uint64_t id = 0;
   bool writable = true;
   FileMapping faulting;  ///< The addresses that users get.
   FileMapping backing;   ///< The same pages, for the copy engine.
@@ -36,6 +37,8 @@ class Space {
 
   /// Returns null for host memory. Throws if the range runs off the end of its allocation.
   const SimAllocation* find(const void* data, std::uint64_t size) const;
+  /// Unlike find(), this is safe while another thread frees the memory.
+  std::optional<DeviceAllocation> describe(const void* data, std::uint64_t size) const;
   void require_pinned(const void* data, std::uint64_t size) const;
   /// Translates the copy to addresses that the CPU can use. Throws where a GPU would fault.
   Copy translate(const Copy& copy, HostMemory allowed) const;
@@ -46,6 +49,7 @@ class Space {
 
   mutable base::SharedMutex mutex_;
   ByAddress<std::unique_ptr<SimAllocation>> allocations_ GUARDED_BY(mutex_);
+  std::uint64_t last_id_ GUARDED_BY(mutex_) = 0;
   ByAddress<std::uint64_t> pinned_sizes_ GUARDED_BY(mutex_);
 };
 

@@ -58,6 +58,11 @@ hipError_t hipDeviceGetName(char* name, int len, hipDevice_t /*device*/) {
   return hipSuccess;
 }
 
+hipError_t hipDeviceGetPCIBusId(char* pciBusId, int len, int device) {
+  std::snprintf(pciBusId, len, "0000:%02X:00.0", 0xC1 + device);
+  return hipSuccess;
+}
+
 hipError_t hipDriverGetVersion(int* driverVersion) {
   *driverVersion = HIP_VERSION;
   return hipSuccess;
