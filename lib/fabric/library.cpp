@@ -3,34 +3,20 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/error.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
+#include "fabric/parameters.hpp"
 #include "fabric/socket_hooks.hpp"
 
 namespace yonder::fabric {
 namespace {
 
-/// libfabric reads these settings only from the environment. Values that the user has set are kept.
-void set_defaults() {
-  // NOLINTBEGIN(concurrency-mt-unsafe)
-  // libfabric takes an empty FI_PROVIDER to mean that no provider is allowed.
-  if (base::environment("FI_PROVIDER").empty()) {
-    unsetenv("FI_PROVIDER");
-  }
-  // The sockets provider's threads otherwise spin for 10 ms after each message, and starve small
-  // machines.
-  setenv("FI_SOCKETS_PE_WAITTIME", "0", 0);
-  // With a receive queue for each connection, rxm can repost to one that it has just freed.
-  setenv("FI_OFI_RXM_USE_SRX", "1", 0);
-  // The registration caches keep the keys of closed regions alive, with full rights.
-  setenv("FI_MR_CACHE_MONITOR", "disabled", 0);
-  setenv("FI_MR_CUDA_CACHE_MONITOR_ENABLED", "0", 0);
-  setenv("FI_MR_ROCR_CACHE_MONITOR_ENABLED", "0", 0);
-  // NOLINTEND(concurrency-mt-unsafe)
-}
+/// This may be newer than the headers. The two structs that have grown by then, fi_mr_attr and
+/// fi_cq_err_entry, are passed as Padded.
+constexpr std::uint32_t wanted_api_version =
+    std::max<std::uint32_t>(dmabuf_api_version, FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
 
 template <typename Function>
 Function find(void* handle, const char* name) {
@@ -42,7 +28,7 @@ Function find(void* handle, const char* name) {
 }
 
 Libfabric load() {
-  set_defaults();
+  choose_parameters();
   const base::SignalGuard guard;
   // RTLD_GLOBAL is needed because provider plug-ins take their symbols from libfabric.
   void* handle = dlopen("libfabric.so.1", RTLD_NOW | RTLD_GLOBAL);
@@ -56,6 +42,7 @@ Libfabric load() {
     base::fail(ErrorCode::no_provider, "libfabric ", version_text(version),
                " is too old; Yonder needs 1.17 or later");
   }
+  hook_parameters(handle);
 // ThreadSanitizer would see libfabric open descriptors, but not close them.
 #ifndef __SANITIZE_THREAD__
   hook_sockets(handle);
@@ -66,9 +53,9 @@ Libfabric load() {
       .dupinfo = find<decltype(&fi_dupinfo)>(handle, "fi_dupinfo"),
       .fabric = find<decltype(&fi_fabric)>(handle, "fi_fabric"),
       .strerror = find<decltype(&fi_strerror)>(handle, "fi_strerror"),
+      .param_get = find<decltype(Libfabric::param_get)>(handle, "fi_param_get"),
       .version = version,
-      .api_version =
-          std::min<std::uint32_t>(version, FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION)),
+      .api_version = std::min(version, wanted_api_version),
   };
 }
 
@@ -76,7 +63,9 @@ base::PerProcess<base::Mutex> discovery_mutex;
 
 }  // namespace
 
-DiscoveryLock::DiscoveryLock() : lock_(discovery_mutex.get()) {}
+DiscoveryLock::DiscoveryLock() : lock_(discovery_mutex.get()) { held_ = true; }
+
+DiscoveryLock::~DiscoveryLock() { held_ = false; }
 
 const Libfabric& library() {
   static const Libfabric loaded = load();

@@ -3,6 +3,7 @@
 #include <rdma/fabric.h>
 #include <rdma/fi_errno.h>
 
+#include <array>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -23,8 +24,20 @@ struct Libfabric {
   decltype(&fi_dupinfo) dupinfo;
   decltype(&fi_fabric) fabric;
   decltype(&fi_strerror) strerror;
+  int (*param_get)(void* provider, const char* name, void* value);
   std::uint32_t version;      ///< The version of the loaded library.
-  std::uint32_t api_version;  ///< The version to request: the lower of `version` and the headers'.
+  std::uint32_t api_version;  ///< The version to request.
+};
+
+/// The first version that registers dma-bufs.
+constexpr std::uint32_t dmabuf_api_version = FI_VERSION(1, 20);
+
+/// A zeroed struct of libfabric's, with room for the members that newer headers add to it.
+template <typename Struct>
+struct Padded : Struct {
+  Padded() : Struct{} {}
+
+  std::array<std::uint64_t, 8> spare{};
 };
 
 const Libfabric& library();
@@ -34,8 +47,15 @@ const Libfabric& library();
 class DiscoveryLock {
  public:
   DiscoveryLock();
+  DiscoveryLock(const DiscoveryLock&) = delete;
+  DiscoveryLock& operator=(const DiscoveryLock&) = delete;
+  ~DiscoveryLock();
+
+  /// Whether this thread holds it.
+  static bool is_held() { return held_; }
 
  private:
+  static inline thread_local bool held_ = false;
   base::SignalGuard signals_;
   base::Lock<base::Mutex> lock_;
 };

@@ -2,6 +2,7 @@
 
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include <utility>
@@ -9,9 +10,31 @@
 #include "base/error.hpp"
 #include "base/random.hpp"
 #include "fabric/library.hpp"
+#include "fabric/parameters.hpp"
+#include "memory/range.hpp"
 
 namespace yonder::fabric {
 namespace {
+
+// The headers that built the library may lack these parts of libfabric's binary interface.
+constexpr std::uint64_t dmabuf_flag = std::uint64_t{1} << 40U;    // FI_MR_DMABUF
+constexpr std::uint64_t no_cache_flag = std::uint64_t{1} << 60U;  // OFI_MR_NOCACHE
+constexpr int first_cxi_option = -(0xccc << 16);
+constexpr int cxi_set_mr_match_events = first_cxi_option + 3;
+constexpr int cxi_set_optimized_mrs = first_cxi_option + 5;
+constexpr int cxi_set_prov_key_cache = first_cxi_option + 7;
+
+/// It has the layout of fi_mr_dmabuf.
+struct DmaBufRange {
+  int fd;
+  std::uint64_t offset;
+  std::size_t size;
+  std::uintptr_t base_address;
+};
+
+#ifdef FI_MR_DMABUF
+static_assert(dmabuf_flag == FI_MR_DMABUF && sizeof(DmaBufRange) == sizeof(fi_mr_dmabuf));
+#endif
 
 std::uint64_t access_flags(MrAccess use) {
   return (use.destination ? FI_READ : 0) | (use.source ? FI_WRITE : 0) |
@@ -36,29 +59,44 @@ base::Reason check_device_support(const fi_info& info, Memory::Kind kind) {
   if (kind == Memory::Kind::sim && !is_strict_provider(info)) {
     return base::reason(provider, " takes no simulated GPU memory");
   }
+  if (const std::string hazard = provider == "cxi" ? cxi_gpu_hazard(kind) : ""; !hazard.empty()) {
+    return base::reason(hazard);
+  }
   return nullptr;
 }
 
-/// Registers the range as a dma-buf. Returns 0, or a negative libfabric error.
-int register_dmabuf([[maybe_unused]] fid_domain* domain, [[maybe_unused]] fi_mr_attr attributes,
-                    [[maybe_unused]] const Range& range, [[maybe_unused]] base::Fd& kept,
-                    [[maybe_unused]] fid_mr** region) {
-#ifdef FI_MR_DMABUF
-  if (library().api_version >= FI_VERSION(1, 20)) {
-    memory::DmaBuf exported = range.device->export_dmabuf(range.data, range.size);
-    if (exported.fd) {
-      const fi_mr_dmabuf dmabuf{exported.fd.get(), exported.offset, range.size,
-                                range.data - exported.offset};
-      attributes.dmabuf = &dmabuf;
-      const int result = fi_mr_regattr(domain, &attributes, FI_MR_DMABUF, region);
-      if (result == 0) {
-        kept = std::move(exported.fd);
-      }
-      return result;
+/// cxi exports its own dma-bufs, and before 2.5 it takes one that is passed in for an empty iovec.
+bool takes_dmabufs(const fi_info& info) {
+  const std::string_view provider = info.fabric_attr->prov_name;
+  return (provider == "verbs" || provider == "efa" || provider == "strict") &&
+         (library().api_version >= dmabuf_api_version || is_strict_provider(info));
+}
+
+/// Registers the range as a dma-buf. The NIC's driver takes its own reference to that, so no file
+/// descriptor stays open.
+bool register_dmabuf(fid_domain* domain, Padded<fi_mr_attr> attributes, const Range& range,
+                     fid_mr** region) {
+  if (!is_dmabuf_allowed(range.device->memory().kind)) {
+    return false;
+  }
+  const memory::DmaBuf exported = range.device->export_dmabuf(range.data, range.size);
+  const DmaBufRange dmabuf{exported.fd.get(), exported.offset, range.size,
+                           memory::address_of(range.data) - exported.offset};
+  // Newer headers make this member a union of the two pointers.
+  attributes.mr_iov = reinterpret_cast<const iovec*>(&dmabuf);
+  return exported.fd && fi_mr_regattr(domain, &attributes, dmabuf_flag, region) == 0;
+}
+
+/// rdma-core's fork safety hides whole pages from a child, and with them whatever else lies in the
+/// first and the last. This gives those two back, where the kernel needs no such help.
+void keep_shared_pages_for_children(const Range& range) {
+  static const bool is_safe = kernel_copies_pinned_pages();
+  for (std::byte* edge : {range.data, range.data + range.size}) {
+    if (const std::uint64_t lead = memory::address_of(edge) % memory::page_size();
+        is_safe && lead != 0) {
+      madvise(edge - lead, 1, MADV_DOFORK);
     }
   }
-#endif
-  return -FI_ENOSYS;
 }
 
 }  // namespace
@@ -122,7 +160,7 @@ bool Registrar::knows_gpus(fid_domain* domain) {
   for (const fi_hmem_iface interface : {FI_HMEM_CUDA, FI_HMEM_ROCR}) {
     std::byte probe{};
     const iovec vector{&probe, 1};
-    fi_mr_attr attributes{};
+    Padded<fi_mr_attr> attributes;
     attributes.mr_iov = &vector;
     attributes.iov_count = 1;
     attributes.access = FI_WRITE;
@@ -139,10 +177,27 @@ bool Registrar::knows_gpus(fid_domain* domain) {
   return false;
 }
 
+void Registrar::prepare_domain(const fi_info& info, fid_domain* domain) {
+  if (std::string_view(info.fabric_attr->prov_name) != "cxi") {
+    return;
+  }
+  const auto set = [&](int option, bool value) {
+    check(fi_control(&domain->fid, option, &value), "fi_control on the cxi domain");
+  };
+  // Closing a region then waits for the accesses that have begun.
+  set(cxi_set_mr_match_events, true);
+  if ((info.domain_attr->mr_mode & FI_MR_PROV_KEY) != 0) {
+    // A cached key outlives its region, and an optimized one is soon given to another region.
+    set(cxi_set_prov_key_cache, false);
+    set(cxi_set_optimized_mrs, false);
+  }
+}
+
 Registrar::Registrar(const fi_info& info, fid_domain* domain, fid_ep* endpoint)
     : provider_(info.fabric_attr->prov_name),
       modes_(info.domain_attr->mr_mode),
       registers_local_((modes_ & FI_MR_LOCAL) != 0),
+      takes_dmabufs_(takes_dmabufs(info)),
       key_size_(info.domain_attr->mr_key_size),
       domain_(domain),
       endpoint_(endpoint),
@@ -185,13 +240,30 @@ std::unique_ptr<Mr> Registrar::add(const Range& range, MrAccess use) {
   return result;
 }
 
-void Registrar::open_region(Mr& result, const Range& range, MrAccess use) {
+void Registrar::open_region(Mr& result, const Range& range, MrAccess use) const {
+  int status = try_region(result, range, use);
+  // Memory that is mapped read-only can still be the source of writes.
+  if (status == -EFAULT && range.device == nullptr && use.source && use.destination) {
+    use.destination = false;
+    status = try_region(result, range, use);
+  }
+  if (status != 0) {
+    result.region_ = nullptr;
+    refuse(range, status);
+  }
+  if (range.device == nullptr && (provider_.starts_with("verbs") || provider_ == "efa")) {
+    keep_shared_pages_for_children(range);
+  }
+}
+
+int Registrar::try_region(Mr& result, const Range& range, MrAccess use) const {
   const iovec vector{range.data, range.size};
-  fi_mr_attr attributes{};
+  Padded<fi_mr_attr> attributes;
   attributes.mr_iov = &vector;
   attributes.iov_count = 1;
   attributes.access = access_flags(use);
-  std::uint64_t flags = 0;
+  // A key from verbs' registration cache would outlive its region.
+  std::uint64_t flags = provider_.starts_with("verbs") ? no_cache_flag : 0;
   if (range.device != nullptr) {
     const Memory memory = range.device->memory();
     attributes.iface = memory.kind == Memory::Kind::hip ? FI_HMEM_ROCR : FI_HMEM_CUDA;
@@ -199,23 +271,19 @@ void Registrar::open_region(Mr& result, const Range& range, MrAccess use) {
     attributes.device.cuda = memory.device;
     // With FI_HMEM_DEVICE_ONLY, shm has the owner write into a read's destination, which nothing
     // can stop if the owner freezes and resumes. Without the flag, this process makes the copy.
-    flags = provider_ == "shm" && use.destination ? 0 : FI_HMEM_DEVICE_ONLY;
+    flags |= provider_ == "shm" && use.destination ? 0 : FI_HMEM_DEVICE_ONLY;
     range.device->prepare_for_rdma(range.data, range.size);
   }
   int status = -FI_ENOKEY;
   for (int attempt = 0; status == -FI_ENOKEY && attempt < 16; ++attempt) {
     attributes.requested_key = (modes_ & FI_MR_PROV_KEY) != 0 ? 0 : pick_key();
-    // shm copies through the GPU runtime, and has no use for a dma-buf.
-    if (range.device != nullptr && provider_ != "shm" &&
-        register_dmabuf(domain_, attributes, range, result.dmabuf_, &result.region_) == 0) {
-      return;
+    if (range.device != nullptr && takes_dmabufs_ &&
+        register_dmabuf(domain_, attributes, range, &result.region_)) {
+      return 0;
     }
     status = fi_mr_regattr(domain_, &attributes, flags, &result.region_);
   }
-  if (status != 0) {
-    result.region_ = nullptr;
-    refuse(range, status);
-  }
+  return status;
 }
 
 void Registrar::activate(Mr& result, const Range& range, MrAccess use) const {

@@ -71,7 +71,6 @@ class Mr {
   fid_mr* region_ = nullptr;
   void* descriptor_ = nullptr;
   RemoteKey key_;
-  base::Fd dmabuf_;
 };
 
 /// A peer's base and key, ready for operations.
@@ -105,6 +104,9 @@ class Registrar : public std::enable_shared_from_this<Registrar> {
   static bool is_per_endpoint(const fi_info& info);
   /// Whether libfabric can drive any GPU. shm advertises FI_HMEM even when it cannot.
   static bool knows_gpus(fid_domain* domain);
+  /// Makes closing a region end a peer's access, where that is a setting of the domain. Call it
+  /// before the domain has an endpoint or a region.
+  static void prepare_domain(const fi_info& info, fid_domain* domain);
 
   /// `endpoint` is null unless is_per_endpoint().
   Registrar(const fi_info& info, fid_domain* domain, fid_ep* endpoint);
@@ -131,7 +133,8 @@ class Registrar : public std::enable_shared_from_this<Registrar> {
  private:
   friend class Mr;
 
-  void open_region(Mr& result, const Range& range, MrAccess use);
+  void open_region(Mr& result, const Range& range, MrAccess use) const;
+  [[nodiscard]] int try_region(Mr& result, const Range& range, MrAccess use) const;
   void activate(Mr& result, const Range& range, MrAccess use) const;
   [[nodiscard]] std::uint64_t pick_key() const;
   [[noreturn]] void refuse(const Range& range, int result) const;
@@ -140,6 +143,7 @@ class Registrar : public std::enable_shared_from_this<Registrar> {
   const std::string provider_;
   const int modes_;
   const bool registers_local_;
+  const bool takes_dmabufs_;
   const std::size_t key_size_;
   fid_domain* const domain_;
   fid_ep* const endpoint_;

@@ -272,13 +272,17 @@ class Cuda final : public Driver {
 
   DmaBuf export_dmabuf(const std::byte* data, std::uint64_t size) override {
     const std::uint64_t offset = address_of(data) % page_size();
-    int fd = -1;
-    if (export_range_ == nullptr ||
-        export_range_(&fd, address_of(data) - offset, round_up(offset + size, page_size()),
-                      CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0) != CUDA_SUCCESS) {
-      return {};
+    // CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE, which only some drivers and platforms take.
+    constexpr unsigned long long through_pcie = 1;
+    for (const unsigned long long flags : {through_pcie, 0ULL}) {
+      int fd = -1;
+      if (export_range_ != nullptr &&
+          export_range_(&fd, address_of(data) - offset, round_up(offset + size, page_size()),
+                        CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, flags) == CUDA_SUCCESS) {
+        return {base::Fd(fd), offset};
+      }
     }
-    return {base::Fd(fd), offset};
+    return {};
   }
 
   bool needs_rdma_flush(int ordinal) override {

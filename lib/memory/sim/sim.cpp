@@ -81,7 +81,16 @@ class SimDevice final : public Device {
     return space_.describe(data, size);
   }
   void prepare_for_rdma(const std::byte* /*data*/, std::uint64_t /*size*/) override {}
-  DmaBuf export_dmabuf(const std::byte* /*data*/, std::uint64_t /*size*/) override { return {}; }
+  // The arena's file stands for the dma-buf.
+  DmaBuf export_dmabuf(const std::byte* data, std::uint64_t size) override {
+    const SimAllocation* allocation = space_.find(data, size);
+    if (allocation == nullptr || !allocation->block) {
+      return {};
+    }
+    const Extent& extent = allocation->block->extent();
+    return {base::Fd(fcntl(extent.file->get(), F_DUPFD_CLOEXEC, 0)),
+            extent.offset + address_of(data) - address_of(allocation->faulting.data())};
+  }
   // The simulation needs no flush, but callers should run the code that real GPUs need.
   bool needs_rdma_flush() override { return true; }
   void flush_rdma_writes() override {
