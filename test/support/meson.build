@@ -21,6 +21,7 @@ harness_lib = static_library(
     'settings.cpp',
     'stream.cpp',
     'stream_jobs.cpp',
+    'strict.cpp',
     'threads.cpp',
     'usage.cpp',
   ),
