@@ -43,7 +43,9 @@ class YONDER_API Context {
   /// valid.
   ~Context();
 
-  /// Where it listens, as "HOST:PORT" with the port that was picked. Empty if it does not listen.
+  /// The "HOST:PORT" to give to peers: ContextOptions::advertise, or else where it listens, with
+  /// the port that was picked and one of this host's addresses for a wildcard. Empty if it does not
+  /// listen.
   [[nodiscard]] const std::string& address() const;
   /// The random number that peers know this context by: their Peer::identity, and
   /// Descriptor::owner.

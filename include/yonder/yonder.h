@@ -133,6 +133,10 @@ typedef struct yonder_context_options {
   int64_t log_level;
   void (*log)(void* user, int32_t level, const char* line);
   void* log_user;
+  const char* advertise;
+  const char* data_ports;
+  int64_t require_rdma;
+  const char* local_directory;
 } yonder_context_options;
 
 typedef struct yonder_transfer_options {

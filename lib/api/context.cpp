@@ -1,6 +1,7 @@
 #include "yonder/context.hpp"
 
 #include "api/internal.hpp"
+#include "api/options_v1.hpp"
 #include "api/region_state.hpp"
 #include "engine/dispatcher.hpp"
 #include "engine/requests.hpp"
@@ -126,6 +127,17 @@ Context::Context(const ContextOptions& options) {
         });
   }
   state_ = std::move(running);
+}
+
+// Programs that were built against release 0.1 call its constructor by these two names.
+YONDER_API void construct_v1(Context* place, const ContextOptionsV1& options) __asm__(
+    "_ZN6yonder7ContextC2ERKNS_14ContextOptionsE");
+[[gnu::alias("_ZN6yonder7ContextC2ERKNS_14ContextOptionsE")]] YONDER_API void construct_complete_v1(
+    Context* place,
+    const ContextOptionsV1& options) __asm__("_ZN6yonder7ContextC1ERKNS_14ContextOptionsE");
+
+void construct_v1(Context* place, const ContextOptionsV1& options) {
+  std::construct_at(place, options.current());
 }
 
 Context& Context::operator=(Context&& other) noexcept = default;

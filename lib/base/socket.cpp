@@ -1,5 +1,6 @@
 #include "base/socket.hpp"
 
+#include <arpa/inet.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -25,30 +26,12 @@ const sockaddr_in6& as_ipv6(const sockaddr_storage& storage) {
   return reinterpret_cast<const sockaddr_in6&>(storage);
 }
 
-std::pair<std::string, std::string> split_host_and_port(std::string_view text) {
-  const auto require = [&](bool holds, std::string_view otherwise) {
-    if (!holds) {
-      fail(ErrorCode::invalid_argument, quote(text), " is not HOST:PORT: ", otherwise);
-    }
-  };
-  const std::size_t colon = text.rfind(':');
-  require(colon != std::string_view::npos && !text.ends_with(']'), "the port is missing");
-  std::string_view host = text.substr(0, colon);
-  const std::string_view port = text.substr(colon + 1);
-  require(host.find("://") == std::string_view::npos, "leave the scheme out");
-  if (host.starts_with('[') && host.ends_with(']')) {
-    host = host.substr(1, host.size() - 2);
-  } else {
-    require(host.find(':') == std::string_view::npos, "put an IPv6 address in [brackets]");
-  }
-  require(!host.empty(), "the host is missing");
-  require(printable(host) == host && host.find_first_of(" []") == std::string_view::npos,
-          "the host has stray characters");
+std::optional<std::uint16_t> parse_port(std::string_view text) {
+  text = trimmed(text);
   std::uint16_t number = 0;
-  const auto [end, problem] = std::from_chars(port.data(), port.data() + port.size(), number);
-  require(problem == std::errc() && end == port.data() + port.size(),
-          "the port must be a number from 0 to 65535");
-  return {std::string(host), std::to_string(number)};
+  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return problem == std::errc() && end == text.data() + text.size() ? std::optional(number)
+                                                                    : std::nullopt;
 }
 
 void enable(const Fd& socket, int level, int option) {
@@ -76,6 +59,58 @@ Address end_of(int socket, Getter getter) {
 
 }  // namespace
 
+PortRange PortRange::parse(std::string_view text) {
+  const std::size_t dash = text.find('-');
+  const auto first = parse_port(text.substr(0, dash));
+  const auto last = dash == std::string_view::npos ? first : parse_port(text.substr(dash + 1));
+  if (!first || !last || *first > *last || (*first == 0 && *last != 0)) {
+    fail(ErrorCode::invalid_argument, quote(text),
+         " is not a range of ports from 1 to 65535; write it like 7472-7487 or 7472");
+  }
+  return {*first, *last};
+}
+
+std::string PortRange::text() const {
+  return first == last ? concat(first) : concat(first, "-", last);
+}
+
+HostPort HostPort::parse(std::string_view text) {
+  const auto require = [&](bool holds, std::string_view otherwise) {
+    if (!holds) {
+      fail(ErrorCode::invalid_argument, quote(text), " is not HOST:PORT: ", otherwise);
+    }
+  };
+  require(text.find("://") == std::string_view::npos, "leave the scheme out");
+  const std::size_t colon = text.rfind(':');
+  require(colon != std::string_view::npos && !text.ends_with(']'), "the port is missing");
+  std::string_view host = trimmed(text.substr(0, colon));
+  if (host.starts_with('[') && host.ends_with(']')) {
+    host = host.substr(1, host.size() - 2);
+  } else {
+    require(host.find(':') == std::string_view::npos, "put an IPv6 address in [brackets]");
+  }
+  require(!host.empty(), "the host is missing");
+  require(printable(host) == host && host.find_first_of(" []") == std::string_view::npos,
+          "the host has stray characters");
+  const auto port = parse_port(text.substr(colon + 1));
+  require(port.has_value(), "the port must be a number from 0 to 65535");
+  return {std::string(host), port.value_or(0)};
+}
+
+HostPort HostPort::parse_with_optional_port(std::string_view text) {
+  // Kubernetes gives a pod's IPv6 address without brackets.
+  if (in6_addr bare{}; inet_pton(AF_INET6, std::string(text).c_str(), &bare) == 1) {
+    return {std::string(text)};
+  }
+  const bool has_port = text.find(':') != std::string_view::npos && !text.ends_with(']');
+  return parse(has_port ? std::string(text) : concat(text, ":0"));
+}
+
+std::string HostPort::text() const {
+  return host.find(':') == std::string::npos ? concat(host, ":", port)
+                                             : concat("[", host, "]:", port);
+}
+
 Address::Address(const void* data, std::size_t size) {
   if (data != nullptr) {
     std::memcpy(&storage_, data, std::min(size, sizeof storage_));
@@ -91,12 +126,13 @@ Address::Address(const void* data, std::size_t size) {
 }
 
 std::vector<Address> Address::resolve(std::string_view text) {
-  const auto [host, port] = split_host_and_port(text);
+  const auto [host, port] = HostPort::parse(text);
   addrinfo hints{};
   hints.ai_socktype = SOCK_STREAM;
   hints.ai_flags = AI_NUMERICSERV;
   addrinfo* list = nullptr;
-  if (const int result = getaddrinfo(host.c_str(), port.c_str(), &hints, &list); result != 0) {
+  if (const int result = getaddrinfo(host.c_str(), concat(port).c_str(), &hints, &list);
+      result != 0) {
     if (result == EAI_SYSTEM) {
       throw system_error("look up " + quote(host));
     }
@@ -132,10 +168,18 @@ std::string Address::host() const {
   return name.data();
 }
 
-std::string Address::text() const {
-  return family() == AF_INET6 ? concat("[", host(), "]:", ntohs(as_ipv6(storage_).sin6_port))
-                              : concat(host(), ":", ntohs(as_ipv4(storage_).sin_port));
+std::uint16_t Address::port() const {
+  return ntohs(family() == AF_INET6 ? as_ipv6(storage_).sin6_port : as_ipv4(storage_).sin_port);
 }
+
+Address Address::with_port(std::uint16_t port) const {
+  static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
+  Address changed = *this;
+  reinterpret_cast<sockaddr_in&>(changed.storage_).sin_port = htons(port);
+  return changed;
+}
+
+std::string Address::text() const { return HostPort{host(), port()}.text(); }
 
 Fd listen_on(const Address& address) {
   Fd socket = open_socket(address);

@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,6 +11,31 @@
 #include "yonder/error.hpp"
 
 namespace yonder::base {
+
+/// The ports from `first` to `last`. Both are 0 where any port will do.
+struct PortRange {
+  /// Takes "7472-7487" or "7472".
+  static PortRange parse(std::string_view text);
+
+  /// Returns the form that parse() takes.
+  [[nodiscard]] std::string text() const;
+
+  std::uint16_t first = 0;
+  std::uint16_t last = 0;
+};
+
+/// A host, by name or by number, and a port.
+struct HostPort {
+  /// Takes "HOST:PORT", where an IPv6 address has [brackets].
+  static HostPort parse(std::string_view text);
+  /// Also takes a host alone, and then gives port 0.
+  static HostPort parse_with_optional_port(std::string_view text);
+
+  [[nodiscard]] std::string text() const;
+
+  std::string host;
+  std::uint16_t port = 0;
+};
 
 /// An IPv4 or IPv6 address with a port. IPv4 addresses that are mapped into IPv6 count as IPv4.
 class Address {
@@ -30,6 +56,8 @@ class Address {
   [[nodiscard]] bool is_wildcard() const;
   /// Returns the numeric host without brackets, or "" if this is no IP address.
   [[nodiscard]] std::string host() const;
+  [[nodiscard]] std::uint16_t port() const;
+  [[nodiscard]] Address with_port(std::uint16_t port) const;
   /// Returns "HOST:PORT".
   [[nodiscard]] std::string text() const;
 

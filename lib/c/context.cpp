@@ -26,7 +26,11 @@ ContextOptions options_of(const yonder_context_options& given) {
                          .nics = base::split(text_of(given.nics), ','),
                          .token = text_of(given.token),
                          .insecure = given.insecure != 0,
-                         .lanes = given.lanes};
+                         .lanes = given.lanes,
+                         .advertise = text_of(given.advertise),
+                         .data_ports = text_of(given.data_ports),
+                         .require_rdma = given.require_rdma != 0,
+                         .local_directory = text_of(given.local_directory)};
   const auto take = [](auto& option, auto value) {
     if (value != decltype(value)()) {
       option = value;

@@ -14,6 +14,12 @@ constexpr Duration longest_round = permit_time / 2;
 /// Destroying a context waits this long for work such as looking up a name, and then leaves it.
 constexpr Duration abandon_after = std::chrono::seconds(1);
 
+std::string address_for_peers(const Settings& settings, const base::Address& bound) {
+  base::HostPort address = settings.advertise.value_or(base::HostPort{bound.host()});
+  address.port = address.port != 0 ? address.port : bound.port();
+  return address.text();
+}
+
 }  // namespace
 
 Controller::Controller(std::shared_ptr<Node> node, Fence::CatchUp catch_up)
@@ -41,7 +47,7 @@ std::string Controller::listen(std::string_view address, SessionFactory make_ses
                "both sides, or opt out with YONDER_INSECURE=on");
   }
   const auto socket = std::make_shared<base::Fd>(base::listen_on(wanted));
-  std::string bound = base::Address::local_end(socket->get()).text();
+  const base::Address bound = base::Address::local_end(socket->get());
 
   // With a wildcard, the interface is only known once a peer connects.
   const std::vector<fabric::Provider> usable =
@@ -63,8 +69,8 @@ std::string Controller::listen(std::string_view address, SessionFactory make_ses
   post([this, socket, make_session = std::move(make_session)] {
     start_listening(node_, roster_, make_session, std::move(*socket));
   });
-  node_->log(LogLevel::info, "listening on ", bound);
-  return bound;
+  node_->log(LogLevel::info, "listening on ", bound.text());
+  return address_for_peers(settings, bound);
 }
 
 void Controller::connect(const std::shared_ptr<Session>& session, Duration timeout) {

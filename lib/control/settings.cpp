@@ -1,9 +1,12 @@
 #include "control/settings.hpp"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
+#include <filesystem>
+#include <locale>
 
 #include "base/error.hpp"
 #include "wire/limits.hpp"
@@ -17,7 +20,7 @@ constexpr std::uint64_t slots_per_lane = 8;
 constexpr std::uint64_t least_staging_per_lane = std::uint64_t{64} << 10;
 
 std::optional<bool> switch_from(const char* variable) {
-  const std::string text = base::lower_case(base::environment(variable));
+  const std::string text = base::lower_case(base::trimmed(base::environment(variable)));
   if (text.empty() || text == "auto") {
     return std::nullopt;
   }
@@ -34,7 +37,7 @@ LogLevel log_level(const ContextOptions& options) {
   if (options.log_level) {
     return *options.log_level;
   }
-  if (const std::string text = base::environment("YONDER_LOG"); !text.empty()) {
+  if (const std::string text(base::trimmed(base::environment("YONDER_LOG"))); !text.empty()) {
     return base::parse_log_level(text);
   }
   return options.log ? LogLevel::warn : LogLevel::off;
@@ -46,12 +49,59 @@ unsigned default_lanes() {
   return static_cast<unsigned>(std::clamp(cores / 2, 1, 8));
 }
 
+/// Returns the name of an option's environment variable.
+std::string variable_for(std::string_view option) {
+  std::string name = base::concat("YONDER_", option);
+  std::ranges::transform(name, name.begin(),
+                         [](char letter) { return std::toupper(letter, std::locale::classic()); });
+  return name;
+}
+
+/// Parses an option that is text, or its variable if the option is empty.
 template <typename Value>
-Value positive(Value value, std::string_view option) {
-  if (value <= Value()) {
-    base::fail(ErrorCode::invalid_argument, "the option ", option, " must be above zero");
+std::optional<Value> parsed(std::string_view option, const std::string& given,
+                            Value (*parse)(std::string_view)) {
+  const std::string variable = variable_for(option);
+  return given.empty() ? base::parse_setting(variable, base::environment(variable.c_str()), parse)
+                       : base::parse_setting(base::concat("the option ", option), given, parse);
+}
+
+/// Returns a numeric option, or its variable if the option is at its default. Both must be at least
+/// `least`, which `rule` puts in words.
+template <typename Value, typename Parsed>
+Value numeric(const ContextOptions& options, Value ContextOptions::*member, std::string_view option,
+              Parsed (*parse)(std::string_view), Parsed least = Parsed(1),
+              std::string_view rule = "above zero") {
+  const bool is_default = options.*member == ContextOptions().*member;
+  const std::optional<Parsed> variable = is_default ? parsed(option, "", parse) : std::nullopt;
+  const Parsed value = variable.value_or(options.*member);
+  const std::string name = variable ? variable_for(option) : base::concat("the option ", option);
+  if (value < least) {
+    base::fail(ErrorCode::invalid_argument, name, " must be ", rule);
   }
-  return value;
+  if (static_cast<Value>(value) != value) {
+    base::fail(ErrorCode::invalid_argument, name, " is too large");
+  }
+  return static_cast<Value>(value);
+}
+
+base::HostPort parse_advertised(std::string_view text) {
+  base::HostPort address = base::HostPort::parse_with_optional_port(text);
+  if (address.host.find_first_not_of("0.:") == std::string::npos) {
+    base::fail(ErrorCode::invalid_argument, base::quote(text),
+               " is a wildcard; name the address by which peers reach this host");
+  }
+  return address;
+}
+
+std::string parse_directory(std::string_view text) {
+  std::error_code problem;
+  const std::filesystem::path path = std::filesystem::canonical(text, problem);
+  if (!std::filesystem::is_directory(path, problem) || access(path.c_str(), W_OK | X_OK) != 0) {
+    base::fail(ErrorCode::invalid_argument, base::quote(text),
+               " is not a directory that this user may write to");
+  }
+  return path;
 }
 
 }  // namespace
@@ -62,22 +112,31 @@ Settings::Settings(const ContextOptions& options)
       token(options.token.empty() ? base::environment("YONDER_TOKEN") : options.token),
       insecure(options.insecure || switch_from("YONDER_INSECURE").value_or(false)),
       local(options.local ? options.local : switch_from("YONDER_LOCAL")),
-      staging_limit(options.staging_limit),
-      pack_below(options.pack_below ? options.pack_below : base::number_from("YONDER_PACK_BELOW")),
-      notification_limit(positive(options.notification_limit, "notification_limit")),
-      timeout(positive(options.timeout, "timeout")),
-      peer_timeout(positive(options.peer_timeout, "peer_timeout")),
-      close_timeout(positive(options.close_timeout, "close_timeout")),
-      log(log_level(options), options.log) {
+      staging_limit(numeric(options, &ContextOptions::staging_limit, "staging_limit",
+                            base::parse_size, least_staging_per_lane,
+                            base::concat("at least ", least_staging_per_lane, " bytes"))),
+      pack_below(options.pack_below ? options.pack_below
+                                    : parsed("pack_below", "", base::parse_size)),
+      notification_limit(numeric(options, &ContextOptions::notification_limit, "notification_limit",
+                                 base::parse_count)),
+      timeout(numeric(options, &ContextOptions::timeout, "timeout", base::parse_seconds)),
+      peer_timeout(
+          numeric(options, &ContextOptions::peer_timeout, "peer_timeout", base::parse_seconds)),
+      close_timeout(
+          numeric(options, &ContextOptions::close_timeout, "close_timeout", base::parse_seconds)),
+      log(log_level(options), options.log),
+      advertise(parsed("advertise", options.advertise, parse_advertised)),
+      data_ports(parsed("data_ports", options.data_ports, base::PortRange::parse)
+                     .value_or(base::PortRange())),
+      require_rdma(options.require_rdma || switch_from("YONDER_REQUIRE_RDMA").value_or(false)),
+      local_directory(
+          parsed("local_directory", options.local_directory, parse_directory).value_or("")) {
   const std::uint64_t chosen =
       options.lanes != 0 ? options.lanes : base::number_from("YONDER_LANES").value_or(0);
   if (chosen > wire::limit::lanes || nics.size() > wire::limit::lanes) {
     base::fail(ErrorCode::limit_exceeded, "a context has at most ", wire::limit::lanes,
-               " lanes and as many NICs, not ", std::max<std::uint64_t>(chosen, nics.size()));
-  }
-  if (staging_limit < least_staging_per_lane) {
-    base::fail(ErrorCode::invalid_argument, "the option staging_limit is ", staging_limit,
-               "; it must be at least ", least_staging_per_lane, " bytes");
+               " lanes and as many NICs, not ", std::max<std::uint64_t>(chosen, nics.size()),
+               "; check lanes and nics, or YONDER_LANES and YONDER_NICS");
   }
   lanes_chosen = chosen != 0;
   const std::uint64_t wanted =

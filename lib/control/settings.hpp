@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/log.hpp"
+#include "base/socket.hpp"
 #include "yonder/options.hpp"
 
 namespace yonder::control {
@@ -33,6 +34,10 @@ struct Settings {
   Duration peer_timeout;
   Duration close_timeout;
   base::Logger log;
+  std::optional<base::HostPort> advertise;  ///< Port 0 stands for the one that is listened on.
+  base::PortRange data_ports;
+  bool require_rdma;
+  std::string local_directory;
 };
 
 }  // namespace yonder::control

@@ -80,6 +80,10 @@ ContextOptions options_of(const py::dict& given) {
   take("timeout", options.timeout);
   take("peer_timeout", options.peer_timeout);
   take("close_timeout", options.close_timeout);
+  take("advertise", options.advertise);
+  take("data_ports", options.data_ports);
+  take("require_rdma", options.require_rdma);
+  take("local_directory", options.local_directory);
   return options;
 }
 

@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import logging
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
@@ -63,8 +64,16 @@ class Context(Closing):
         timeout: float | None = None,
         peer_timeout: float | None = None,
         close_timeout: float | None = None,
+        advertise: str | None = None,
+        data_ports: str | int | None = None,
+        require_rdma: bool | None = None,
+        local_directory: str | os.PathLike[str] | None = None,
         logger: logging.Logger | None = None,
     ) -> None:
+        if isinstance(data_ports, int):
+            data_ports = str(data_ports)
+        if isinstance(local_directory, os.PathLike):
+            local_directory = os.fspath(local_directory)
         options = {name: value for name, value in locals().items() if name != "self"}
         self._relay = None if logger is None else Relay(logger)
         self._handle: _core.Context | None = _create(options, self._relay)

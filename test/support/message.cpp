@@ -84,6 +84,10 @@ void Message::visit(ContextOptions& options) {
   visit(options.timeout);
   visit(options.peer_timeout);
   visit(options.close_timeout);
+  visit(options.advertise);
+  visit(options.data_ports);
+  visit(options.require_rdma);
+  visit(options.local_directory);
 }
 
 void Message::visit_bytes(void* data, std::size_t size) {
