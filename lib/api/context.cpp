@@ -5,6 +5,7 @@
 #include "api/region_state.hpp"
 #include "engine/dispatcher.hpp"
 #include "engine/requests.hpp"
+#include "fabric/shm_hooks.hpp"
 #include "path/registered_block.hpp"
 
 namespace yonder {
@@ -114,12 +115,22 @@ std::shared_ptr<control::ExposedRegion> make_exposure(const control::Node& node,
   return exposure;
 }
 
+/// libfabric hides shm when /dev/shm is small, which would look as if it were not installed.
+void require_room_for_shm(fabric::Providers& providers) {
+  const std::string named = base::lower_case(providers.restriction());
+  if (named.find("shm") != std::string::npos && named.find('^') == std::string::npos &&
+      fabric::is_shm_short_of_room() && providers.nics().empty()) {
+    throw fabric::shm_is_full();
+  }
+}
+
 }  // namespace
 
 std::string_view version() noexcept { return YONDER_VERSION; }
 
 Context::Context(const ContextOptions& options) {
   auto running = std::make_shared<ContextState>(options);
+  require_room_for_shm(running->resources->node->providers());
   if (!options.listen.empty()) {
     running->address = running->resources->controller.listen(
         options.listen, [resources = running->resources](std::string name) {

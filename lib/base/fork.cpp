@@ -117,4 +117,9 @@ bool is_for_this_process(int socket) {
          state.sockets[socket] == socket_inode(socket);
 }
 
+std::uint32_t pid_namespace() {
+  struct stat status {};
+  return stat("/proc/self/ns/pid", &status) == 0 ? static_cast<std::uint32_t>(status.st_ino) : 0;
+}
+
 }  // namespace yonder::base

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 
 // What fork() waits for, and what a forked child gives up.
@@ -21,5 +22,9 @@ int open_for_this_process(const std::function<int()>& open);
 
 /// Whether open_for_this_process() returned this socket.
 bool is_for_this_process(int socket);
+
+/// Returns a number for this process's PID namespace, which no other living one has. A forked child
+/// can be in another. It is 0 if /proc is not mounted.
+std::uint32_t pid_namespace();
 
 }  // namespace yonder::base

@@ -1,6 +1,8 @@
 #include "base/socket.hpp"
 
 #include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -9,8 +11,10 @@
 #include <array>
 #include <charconv>
 #include <cstring>
+#include <fstream>
 #include <memory>
 #include <system_error>
+#include <tuple>
 
 #include "base/error.hpp"
 #include "base/fork.hpp"
@@ -55,6 +59,41 @@ Address end_of(int socket, Getter getter) {
   socklen_t size = sizeof storage;
   getter(socket, reinterpret_cast<sockaddr*>(&storage), &size);
   return {&storage, size};
+}
+
+/// Returns the lowest metric among an interface's default routes, or UINT64_MAX if it has none.
+std::uint64_t default_route_metric(const std::string& interface, int family) {
+  const bool ipv6 = family == AF_INET6;
+  std::ifstream table(ipv6 ? "/proc/thread-self/net/ipv6_route" : "/proc/thread-self/net/route");
+  std::uint64_t lowest = UINT64_MAX;
+  for (std::string line; std::getline(table, line);) {
+    const std::vector<std::string> fields = split(line, ipv6 ? ' ' : '\t');
+    // The two tables have the interface, the prefix and the metric in different columns.
+    if (fields.size() >= 10 && fields[ipv6 ? 9 : 0] == interface &&
+        fields[ipv6 ? 1 : 7].find_first_not_of('0') == std::string::npos) {
+      lowest = std::min<std::uint64_t>(
+          lowest, std::strtoull(fields[ipv6 ? 5 : 6].c_str(), nullptr, ipv6 ? 16 : 10));
+    }
+  }
+  return lowest;
+}
+
+/// Returns a key that sorts the addresses which other hosts most likely reach first.
+auto reach_rank(const Address& address, const std::string& interface, int wanted_family) {
+  const bool serves_guests =
+      std::ranges::any_of(std::array{"docker", "br-", "virbr", "cni", "podman", "lxc", "lxd"},
+                          [&](const char* prefix) { return interface.starts_with(prefix); });
+  return std::tuple(address.is_loopback(), address.host().starts_with("169.254."),
+                    default_route_metric(interface, address.family()) == UINT64_MAX, serves_guests,
+                    address.family() != wanted_family,
+                    default_route_metric(interface, address.family()));
+}
+
+bool takes_ipv4_too(const Fd& ipv6_socket) {
+  int only = 1;
+  socklen_t size = sizeof only;
+  getsockopt(ipv6_socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &only, &size);
+  return only == 0;
 }
 
 }  // namespace
@@ -162,6 +201,11 @@ bool Address::is_loopback() const { return host().starts_with("127.") || host() 
 
 bool Address::is_wildcard() const { return host() == "0.0.0.0" || host() == "::"; }
 
+bool Address::is_local() const {
+  const Fd probe(socket(family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  return probe && bind(probe.get(), with_port(0).data(), size()) == 0;
+}
+
 std::string Address::host() const {
   std::array<char, NI_MAXHOST> name{};
   getnameinfo(data(), size(), name.data(), name.size(), nullptr, 0, NI_NUMERICHOST);
@@ -180,6 +224,34 @@ Address Address::with_port(std::uint16_t port) const {
 }
 
 std::string Address::text() const { return HostPort{host(), port()}.text(); }
+
+Address reachable_address(const Fd& listener) {
+  const Address bound = Address::local_end(listener.get());
+  if (!bound.is_wildcard()) {
+    return bound;
+  }
+  Address best = Address::resolve(bound.family() == AF_INET ? "127.0.0.1:0" : "[::1]:0").front();
+  std::optional<decltype(reach_rank(best, "", 0))> best_rank;
+  ifaddrs* list = nullptr;
+  getifaddrs(&list);
+  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(list, freeifaddrs);
+  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
+    const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_UNSPEC;
+    if ((entry->ifa_flags & IFF_RUNNING) == 0 ||
+        (family != bound.family() && (family != AF_INET || !takes_ipv4_too(listener)))) {
+      continue;
+    }
+    const Address address(entry->ifa_addr,
+                          family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6));
+    const auto rank = reach_rank(address, entry->ifa_name, bound.family());
+    // An IPv6 address with a scope means nothing on another host.
+    if (address.host().find('%') == std::string::npos && (!best_rank || rank < *best_rank)) {
+      best = address;
+      best_rank = rank;
+    }
+  }
+  return best.with_port(bound.port());
+}
 
 Fd listen_on(const Address& address) {
   Fd socket = open_socket(address);

@@ -54,6 +54,8 @@ class Address {
   [[nodiscard]] int family() const { return storage_.ss_family; }
   [[nodiscard]] bool is_loopback() const;
   [[nodiscard]] bool is_wildcard() const;
+  /// Whether a socket can be bound to this host.
+  [[nodiscard]] bool is_local() const;
   /// Returns the numeric host without brackets, or "" if this is no IP address.
   [[nodiscard]] std::string host() const;
   [[nodiscard]] std::uint16_t port() const;
@@ -64,6 +66,10 @@ class Address {
  private:
   sockaddr_storage storage_{};
 };
+
+/// Returns the address of this host at which others most plausibly reach `listener`, with its port.
+/// That is its own, unless it listens on a wildcard. No packet is sent.
+Address reachable_address(const Fd& listener);
 
 // All these sockets are non-blocking, send without delay, and stay out of child processes.
 

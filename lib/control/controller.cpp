@@ -1,5 +1,7 @@
 #include "control/controller.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
 #include "base/executor.hpp"
 #include "base/region_checks.hpp"
@@ -14,9 +16,19 @@ constexpr Duration longest_round = permit_time / 2;
 /// Destroying a context waits this long for work such as looking up a name, and then leaves it.
 constexpr Duration abandon_after = std::chrono::seconds(1);
 
-std::string address_for_peers(const Settings& settings, const base::Address& bound) {
-  base::HostPort address = settings.advertise.value_or(base::HostPort{bound.host()});
-  address.port = address.port != 0 ? address.port : bound.port();
+/// Returns the first of a name's addresses that this host has, or else its first.
+base::Address address_to_listen_on(std::string_view text) {
+  const std::vector<base::Address> addresses = base::Address::resolve(text);
+  const auto local = std::ranges::find_if(addresses, &base::Address::is_local);
+  return local != addresses.end() ? *local : addresses.front();
+}
+
+std::string address_for_peers(const Settings& settings, const base::Fd& listener) {
+  if (!settings.advertise) {
+    return base::reachable_address(listener).text();
+  }
+  base::HostPort address = *settings.advertise;
+  address.port = address.port != 0 ? address.port : base::Address::local_end(listener.get()).port();
   return address.text();
 }
 
@@ -40,14 +52,15 @@ void Controller::post(std::function<void()> action) {
 
 std::string Controller::listen(std::string_view address, SessionFactory make_session) {
   const Settings& settings = node_->settings();
-  const base::Address wanted = base::Address::resolve(address).front();
+  const base::Address wanted = address_to_listen_on(address);
   if (!wanted.is_loopback() && settings.token.empty() && !settings.insecure) {
     base::fail(ErrorCode::authentication_failed, "listening on ", wanted.text(),
                " would let anyone who can reach it use the exposed memory; set YONDER_TOKEN on "
                "both sides, or opt out with YONDER_INSECURE=on");
   }
   const auto socket = std::make_shared<base::Fd>(base::listen_on(wanted));
-  const base::Address bound = base::Address::local_end(socket->get());
+  const std::string bound = base::Address::local_end(socket->get()).text();
+  std::string for_peers = address_for_peers(settings, *socket);
 
   // With a wildcard, the interface is only known once a peer connects.
   const std::vector<fabric::Provider> usable =
@@ -69,8 +82,9 @@ std::string Controller::listen(std::string_view address, SessionFactory make_ses
   post([this, socket, make_session = std::move(make_session)] {
     start_listening(node_, roster_, make_session, std::move(*socket));
   });
-  node_->log(LogLevel::info, "listening on ", bound.text());
-  return address_for_peers(settings, bound);
+  node_->log(LogLevel::info, "listening on ", bound,
+             for_peers == bound ? "" : ", for peers at " + for_peers);
+  return for_peers;
 }
 
 void Controller::connect(const std::shared_ptr<Session>& session, Duration timeout) {

@@ -11,11 +11,19 @@
 
 #include "base/error.hpp"
 #include "base/executor.hpp"
+#include "base/fork.hpp"
 #include "base/random.hpp"
 #include "memory/range.hpp"
 
 namespace yonder::control {
 namespace {
+
+constexpr int open_flags = O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
+
+struct TwinContents {
+  std::array<std::byte, sizeof(ControlFlags)> flags;
+  std::uint32_t pid_namespace;
+};
 
 std::shared_ptr<ControlFlags> map_flags(const base::Fd& fd) {
   void* page = mmap(nullptr, sizeof(ControlFlags), PROT_READ | PROT_WRITE, MAP_SHARED, fd.get(), 0);
@@ -32,6 +40,38 @@ bool is_memfd_named(const std::string& path, const std::string& name) {
          target.data() == base::concat("/memfd:", name, " (deleted)");
 }
 
+bool is_own_page(const base::Fd& fd) {
+  struct stat status {};
+  return fd && fstat(fd.get(), &status) == 0 && S_ISREG(status.st_mode) &&
+         status.st_uid == geteuid() && status.st_size >= static_cast<off_t>(sizeof(ControlFlags));
+}
+
+base::Fd open_page(const wire::PageAddress& address, const std::string& name) {
+  const std::string path = base::concat("/proc/", address.pid, "/fd/", address.fd);
+  // The name is checked before opening, because opening a device can have effects.
+  base::Fd fd(is_memfd_named(path, name) ? open(path.c_str(), open_flags) : -1);
+  if (!is_own_page(fd) || !is_memfd_named(base::concat("/proc/self/fd/", fd.get()), name) ||
+      (fcntl(fd.get(), F_GET_SEALS) & F_SEAL_SHRINK) == 0) {
+    base::fail(ErrorCode::access_denied,
+               "the peer's process is out of reach: it runs as another user, behind a proxy, or in "
+               "another PID namespace without the same YONDER_LOCAL_DIRECTORY");
+  }
+  return fd;
+}
+
+/// Returns an empty Fd unless there is such a twin, and it comes from another PID namespace.
+base::Fd open_foreign_twin(const std::string& name, const std::string& directory) {
+  if (directory.empty()) {
+    return {};
+  }
+  base::Fd fd(open(base::concat(directory, "/", name).c_str(), open_flags | O_NOFOLLOW));
+  TwinContents contents{};
+  const bool is_foreign = is_own_page(fd) &&
+                          pread(fd.get(), &contents, sizeof contents, 0) == sizeof contents &&
+                          contents.pid_namespace != base::pid_namespace();
+  return is_foreign ? std::move(fd) : base::Fd();
+}
+
 }  // namespace
 
 const std::string& host_identity() {
@@ -43,13 +83,46 @@ const std::string& host_identity() {
   return identity;
 }
 
-ControlPage::ControlPage(const std::string& name)
+ControlPage::ControlPage(const std::string& name, const std::string& directory)
     : fd_(memfd_create(name.c_str(), MFD_CLOEXEC | MFD_ALLOW_SEALING)) {
   if (!fd_ || ftruncate(fd_.get(), sizeof(ControlFlags)) != 0 ||
       fcntl(fd_.get(), F_ADD_SEALS, F_SEAL_SHRINK) != 0) {
     throw base::system_error("create a shared page");
   }
   flags_ = map_flags(fd_);
+  if (directory.empty()) {
+    return;
+  }
+  const std::string path = base::concat(directory, "/", name);
+  const base::Fd file(open(path.c_str(), open_flags | O_CREAT | O_EXCL, 0600));
+  if (file) {
+    twin_name_ = {nullptr, [path](void*) { unlink(path.c_str()); }};
+  }
+  const TwinContents contents{{}, base::pid_namespace()};
+  if (!file || write(file.get(), &contents, sizeof contents) != sizeof contents) {
+    throw base::system_error("create a shared page in " + base::quote(directory));
+  }
+  twin_ = map_flags(file);
+}
+
+void ControlPage::close_descriptor() {
+  fd_.reset();
+  twin_name_.reset();
+}
+
+void ControlPage::signal_cut_off() {
+  flags_->cut_off = 1;
+  if (twin_) {
+    twin_->cut_off = 1;
+  }
+}
+
+ControlPage::CopyGuard ControlPage::signal_copy() const {
+  ++flags_->copies;
+  if (twin_) {
+    ++twin_->copies;
+  }
+  return {flags_.get(), EndCopy{twin_.get()}};
 }
 
 wire::PageAddress ControlPage::address() const {
@@ -70,26 +143,18 @@ struct LocalPeer::Pins {
   std::array<Pin, 4> by_kind;
 };
 
-LocalPeer::LocalPeer(const wire::PageAddress& address, const std::string& name)
-    : pid_(static_cast<pid_t>(address.pid)) {
-  const std::string path = base::concat("/proc/", address.pid, "/fd/", address.fd);
-  // The name is checked before opening, because opening a device can have effects.
-  const base::Fd fd(is_memfd_named(path, name)
-                        ? open(path.c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
-                        : -1);
-  struct stat status {};
-  if (!fd || fstat(fd.get(), &status) != 0 || status.st_uid != geteuid() ||
-      !is_memfd_named(base::concat("/proc/self/fd/", fd.get()), name) ||
-      (fcntl(fd.get(), F_GET_SEALS) & F_SEAL_SHRINK) == 0 ||
-      status.st_size < static_cast<off_t>(sizeof(ControlFlags))) {
-    base::fail(ErrorCode::access_denied,
-               "the peer's process is out of reach: it runs as another user, in another PID "
-               "namespace, or behind a proxy");
-  }
+LocalPeer::LocalPeer(const wire::PageAddress& address, const std::string& name,
+                     const std::string& directory) {
+  const base::Fd twin = open_foreign_twin(name, directory);
   // Nothing is stored there, but GPU drivers pin only writable pages.
-  flags_ = map_flags(fd);
+  flags_ = twin ? map_flags(twin) : map_flags(open_page(address, name));
   pins_ = base::with_blocking_release(flags_.get(), std::make_shared<Pins>(flags_));
+  if (twin) {
+    no_read_reason_ = base::reason("host memory cannot be shared with another PID namespace");
+    return;
+  }
 
+  pid_ = static_cast<pid_t>(address.pid);
   std::uint32_t probe = 0;
   const iovec to{&probe, sizeof probe};
   const iovec from{reinterpret_cast<void*>(address.pointer), sizeof probe};  // NOLINT(*-to-ptr)
@@ -119,6 +184,9 @@ const std::atomic<std::uint32_t>* LocalPeer::pinned_cut_off(Memory::Kind kind) c
 
 int LocalPeer::read(std::span<const iovec> to, std::span<const iovec> from,
                     std::uint64_t total) const {
+  if (!shares_pid_namespace()) {
+    return ESRCH;
+  }
   const ssize_t count = process_vm_readv(pid_, to.data(), to.size(), from.data(), from.size(), 0);
   if (count < 0) {
     return errno;

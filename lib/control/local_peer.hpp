@@ -29,37 +29,51 @@ struct ControlFlags {
 /// A shared page whose name is derived from one end of one connection. Only that end's process can
 /// have a file of that name open, so it proves the process id that the local path will trust. It
 /// also holds that end's ControlFlags.
+///
+/// A peer in another PID namespace cannot reach that page. It finds a twin in a directory that both
+/// share, which proves the host and the user, but no process id.
 class ControlPage {
  public:
   struct EndCopy {
-    void operator()(ControlFlags* flags) const { --flags->copies; }
+    void operator()(ControlFlags* flags) const {
+      --flags->copies;
+      if (twin != nullptr) {
+        --twin->copies;
+      }
+    }
+
+    ControlFlags* twin;
   };
   using CopyGuard = std::unique_ptr<ControlFlags, EndCopy>;
 
-  explicit ControlPage(const std::string& name);
+  /// There is no twin if `directory` is empty.
+  explicit ControlPage(const std::string& name, const std::string& directory = "");
 
   [[nodiscard]] wire::PageAddress address() const;
   /// Call this once the peer has mapped the page.
-  void close_descriptor() { fd_.reset(); }
-  void signal_cut_off() { flags_->cut_off = 1; }
+  void close_descriptor();
+  void signal_cut_off();
   /// Counts a copy as under way while the guard lives. Call it before LocalPeer::has_cut_us_off(),
   /// so that the peer either sees the copy or is seen to have disconnected.
-  [[nodiscard]] CopyGuard signal_copy() const {
-    ++flags_->copies;
-    return CopyGuard(flags_.get());
-  }
+  [[nodiscard]] CopyGuard signal_copy() const;
 
  private:
   base::Fd fd_;
   std::shared_ptr<ControlFlags> flags_;
+  std::shared_ptr<ControlFlags> twin_;
+  std::shared_ptr<void> twin_name_;  ///< The twin's file is unlinked when this goes.
 };
 
 /// A peer process that is proven to run on this host, as this user.
 class LocalPeer {
  public:
-  /// Throws, with the reason, unless that process has a ControlPage called `name`.
-  LocalPeer(const wire::PageAddress& address, const std::string& name);
+  /// Throws, with the reason, unless that process has a ControlPage called `name`. If the
+  /// process is in another PID namespace, that takes a twin in `directory`.
+  LocalPeer(const wire::PageAddress& address, const std::string& name,
+            const std::string& directory = "");
 
+  /// If this is false, the peer's host memory is out of reach, and only GPU memory can be shared.
+  [[nodiscard]] bool shares_pid_namespace() const { return pid_ != 0; }
   [[nodiscard]] bool is_this_process() const;
   /// If this is false after a copy, the peer's memory was still valid during it.
   [[nodiscard]] bool has_cut_us_off() const {
@@ -85,7 +99,7 @@ class LocalPeer {
  private:
   struct Pins;
 
-  pid_t pid_;
+  pid_t pid_ = 0;  ///< This stays 0 across PID namespaces, where the number means another process.
   std::shared_ptr<ControlFlags> flags_;
   std::shared_ptr<Pins> pins_;
   base::Reason no_read_reason_;

@@ -1,6 +1,5 @@
 #include "control/settings.hpp"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 #include <filesystem>
 #include <locale>
 
+#include "base/cpu_quota.hpp"
 #include "base/error.hpp"
 #include "wire/limits.hpp"
 
@@ -43,11 +43,7 @@ LogLevel log_level(const ContextOptions& options) {
   return options.log ? LogLevel::warn : LogLevel::off;
 }
 
-unsigned default_lanes() {
-  cpu_set_t usable;
-  const int cores = sched_getaffinity(0, sizeof usable, &usable) == 0 ? CPU_COUNT(&usable) : 1;
-  return static_cast<unsigned>(std::clamp(cores / 2, 1, 8));
-}
+unsigned default_lanes() { return std::clamp(base::usable_cores() / 2, 1U, 8U); }
 
 /// Returns the name of an option's environment variable.
 std::string variable_for(std::string_view option) {

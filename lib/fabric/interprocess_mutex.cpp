@@ -10,6 +10,7 @@
 
 #include "base/error.hpp"
 #include "base/fd.hpp"
+#include "fabric/shm_hooks.hpp"
 
 namespace yonder::fabric {
 namespace {
@@ -54,13 +55,17 @@ InterprocessMutex::TryLock::~TryLock() {
 InterprocessMutex::InterprocessMutex(const base::Secret& secret, bool create)
     : name_(name_for(secret)) {
   const base::Fd file(shm_open(name_.c_str(), O_RDWR | (create ? O_CREAT | O_EXCL : 0), 0600));
+  int number = file ? posix_fallocate(file.get(), 0, sizeof *state_) : errno;
   void* page = MAP_FAILED;
-  if (file && posix_fallocate(file.get(), 0, sizeof *state_) == 0) {
+  if (number == 0) {
     page = mmap(nullptr, sizeof *state_, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+    number = errno;
   }
-  const int number = errno;
   if (page == MAP_FAILED || !create) {
     shm_unlink(name_.c_str());
+  }
+  if (page == MAP_FAILED && number == ENOSPC) {
+    throw shm_is_full();
   }
   if (page == MAP_FAILED) {
     base::fail(ErrorCode::fabric_failure, "shm needs both peers to share /dev/shm, as one user: ",

@@ -8,6 +8,8 @@
 
 #include "base/fork.hpp"
 #include "fabric/redirect.hpp"
+#include "fabric/shm_hooks.hpp"
+#include "fabric/strangers.hpp"
 
 namespace yonder::fabric {
 namespace {
@@ -28,9 +30,13 @@ int open_socket_pair(int domain, int type, int protocol, int* pair) {
   return socketpair(domain, type | SOCK_CLOEXEC, protocol, pair);
 }
 
+int start_listening(int listener, int backlog) {
+  return listen_screened(listener, backlog, OwnSockets::provider());
+}
+
 // The connection inherits SO_LINGER from the listener.
 int accept_socket(int listener, sockaddr* address, socklen_t* size) {
-  const int accepted = accept4(listener, address, size, SOCK_CLOEXEC);
+  const int accepted = accept_screened(listener, address, size);
   return accepted >= 0 && base::is_for_this_process(listener)
              ? base::open_for_this_process([&] { return accepted; })
              : accepted;
@@ -45,11 +51,14 @@ void* wrapper_for(std::string_view name) {
   if (name == "socketpair") {
     return reinterpret_cast<void*>(&open_socket_pair);
   }
+  if (name == "listen") {
+    return reinterpret_cast<void*>(&start_listening);
+  }
   if (name == "accept") {
     return reinterpret_cast<void*>(&accept_socket);
   }
   return name == "epoll_create" || name == "epoll_create1" ? reinterpret_cast<void*>(&open_epoll)
-                                                           : nullptr;
+                                                           : shm_wrapper_for(name);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <string_view>
 #include <utility>
 
 // libfabric gives no access to its sockets, so its imports of the calls that make them are
@@ -15,16 +17,22 @@ void hook_sockets(void* handle) noexcept;
 /// out of forked children. Closing one resets it, so the kernel never resends a failed write.
 class OwnSockets {
  public:
-  OwnSockets() : before_(std::exchange(marked_, true)) {}
+  /// Calls that open an endpoint or listen must name the provider. That is what keeps strangers
+  /// from its ports, and what gives shm's segments their names.
+  explicit OwnSockets(std::string_view provider) : before_(std::exchange(mark_, provider)) {}
+  /// This keeps the provider that an enclosing one has named.
+  OwnSockets() : OwnSockets(provider()) {}
   OwnSockets(const OwnSockets&) = delete;
   OwnSockets& operator=(const OwnSockets&) = delete;
-  ~OwnSockets() { marked_ = before_; }
+  ~OwnSockets() { mark_ = before_; }
 
-  static bool is_marked() { return marked_; }
+  static bool is_marked() { return mark_.has_value(); }
+  /// Returns "" if none is named.
+  static std::string_view provider() { return mark_.value_or(""); }
 
  private:
-  static inline thread_local bool marked_ = false;
-  bool before_;
+  static inline thread_local std::optional<std::string_view> mark_;
+  std::optional<std::string_view> before_;
 };
 
 }  // namespace yonder::fabric
