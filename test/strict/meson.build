@@ -6,6 +6,7 @@ strict_provider = shared_module(
   files(
     'provider/address_vector.cpp',
     'provider/calls.cpp',
+    'provider/causes.cpp',
     'provider/completion_queue.cpp',
     'provider/connected_endpoint.cpp',
     'provider/connection.cpp',
@@ -23,6 +24,8 @@ strict_provider = shared_module(
     'provider/link.cpp',
     'provider/memory.cpp',
     'provider/network.cpp',
+    'provider/nic.cpp',
+    'provider/nic_attributes.cpp',
     'provider/passive_endpoint.cpp',
     'provider/provider.cpp',
     'provider/region.cpp',
@@ -44,10 +47,14 @@ if catch2_dep.found()
   strict_test_sources = files(
     'tests/faults_test.cpp',
     'tests/limits_test.cpp',
+    'tests/links_test.cpp',
     'tests/mr_mode_test.cpp',
+    'tests/nics_test.cpp',
     'tests/node.cpp',
     'tests/process.cpp',
+    'tests/registration_test.cpp',
     'tests/rig.cpp',
+    'tests/scale_test.cpp',
     'tests/settings_test.cpp',
     'tests/transport_test.cpp',
   )
@@ -57,7 +64,7 @@ if catch2_dep.found()
     executable(
       'strict-test',
       strict_test_sources,
-      dependencies: [libfabric_dep, threads_dep, catch2_dep, catch2_main],
+      dependencies: [libfabric_dep, threads_dep, dl_dep, catch2_dep, catch2_main],
       override_options: ['optimization=0'],
     ),
     depends: strict_provider,

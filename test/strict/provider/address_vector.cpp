@@ -7,6 +7,8 @@
 #include <cstring>
 #include <span>
 
+#include "endpoint.hpp"
+
 namespace strict {
 namespace {
 
@@ -84,6 +86,9 @@ int AddressVector::remove(const fi_addr_t* peers, std::size_t count, std::uint64
   std::size_t removed = 0;
   for (const fi_addr_t peer : std::span(peers, count)) {
     removed += addresses_.erase(peer);
+    for (Endpoint* endpoint : domain_->endpoints()) {
+      endpoint->forget(*this, peer);
+    }
   }
   return removed == count ? 0 : -FI_EINVAL;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "causes.hpp"
 #include "endpoint.hpp"
 
 namespace strict {
@@ -10,6 +11,8 @@ namespace {
 
 constexpr std::size_t kDefaultCapacity = 1024;
 constexpr std::size_t kMaxWithheldReads = 4;
+// Progress costs system calls, which the null mode must not add to each read of the queue.
+constexpr std::size_t kNullReadsPerProgress = 1024;
 
 struct CompletionQueueOps {
   fi_ops fid = basic_ops<CompletionQueue>();
@@ -20,7 +23,7 @@ struct CompletionQueueOps {
                unlocked<&CompletionQueue::wait>,
                unlocked<&CompletionQueue::wait_from>,
                locked<&CompletionQueue::signal>,
-               error_text};
+               completion_error_text};
 };
 
 CompletionQueueOps& completion_queue_ops() {
@@ -112,6 +115,7 @@ bool CompletionQueue::may_sleep() {
     return false;
   }
   wait_.reset();
+  reads_before_progress_ = 0;
   return domain_->network().may_sleep();
 }
 
@@ -132,7 +136,11 @@ Completion CompletionQueue::pop() {
 
 ssize_t CompletionQueue::read(void* entries, std::size_t count) {
   read_is_due_ = false;
-  domain_->progress();
+  if (reads_before_progress_ == 0) {
+    domain_->progress();
+    reads_before_progress_ = domain_->settings().null ? kNullReadsPerProgress : 1;
+  }
+  --reads_before_progress_;
   if (reads_to_withhold_ != 0) {
     --reads_to_withhold_;
     return -FI_EAGAIN;
@@ -172,10 +180,17 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* entry, std::uint64_t /*flag
   entry->data = failed.data;
   entry->tag = 0;
   entry->olen = failed.overflow;
-  entry->err = entry->prov_errno = failed.error;
-  if (std::exchange(entry->err_data_size, 0) == 0) {
-    entry->err_data = nullptr;
+  entry->err =
+      domain_->settings().only_eio && is_transmit(failed) ? FI_EIO : error_of(failed.error);
+  entry->prov_errno = failed.error;
+  error_data_ = domain_->nic().name();
+  if (entry->err_data_size == 0) {
+    entry->err_data = error_data_.data();
+  } else {
+    error_data_ = error_data_.substr(0, entry->err_data_size - 1);
+    std::memcpy(entry->err_data, error_data_.c_str(), error_data_.size() + 1);
   }
+  entry->err_data_size = error_data_.size() + 1;
   return 1;
 }
 

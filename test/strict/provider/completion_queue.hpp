@@ -3,6 +3,7 @@
 #include <rdma/fi_eq.h>
 
 #include <deque>
+#include <string>
 
 #include "domain.hpp"
 #include "operation.hpp"
@@ -23,6 +24,12 @@ class CompletionQueue : public Object<CompletionQueue, fid_cq> {
   void unreserve() { --reserved_; }
 
   void push(Completion completion);
+  /// Reserves an entry and fills it, for an operation of the null mode.
+  void push_unchecked(const Completion& completion) {
+    reserve();
+    entries_.push_back(completion);
+    wait_.wake();
+  }
   void discard(const Endpoint& endpoint);
 
   /// Keeps the program from sleeping before it has read the queue once more.
@@ -47,8 +54,10 @@ class CompletionQueue : public Object<CompletionQueue, fid_cq> {
   std::size_t capacity_;
   std::size_t entry_size_;
   std::deque<Completion> entries_;
+  std::string error_data_;
   std::size_t reserved_ = 0;
   std::size_t reads_to_withhold_ = 0;
+  std::size_t reads_before_progress_ = 0;
   bool read_is_due_ = false;
 };
 

@@ -1,5 +1,8 @@
 #include "connected_endpoint.hpp"
 
+#include <algorithm>
+
+#include "causes.hpp"
 #include "passive_endpoint.hpp"
 
 namespace strict {
@@ -21,6 +24,11 @@ fi_ops_cm& connected_cm_ops() {
   return table;
 }
 
+std::vector<std::byte> copy_of(const void* data, std::size_t size) {
+  const auto* bytes = static_cast<const std::byte*>(data);
+  return {bytes, bytes + size};
+}
+
 Info tcp_info_for(Domain& domain, const fi_info& info) {
   if (info.handle != nullptr) {
     return domain.fabric().take_request(info.handle);
@@ -38,8 +46,12 @@ void ConnectedEndpoint::start() {
   if (events() == nullptr) {
     throw Failure(-FI_ENOEQ);
   }
-  connection_.enable(events()->tcp(),
-                     [this](TcpEvent& event) { events()->push(fid()->fid, std::move(event)); });
+  connection_.enable(events()->tcp(), [this](TcpEvent& event) {
+    if (std::ranges::equal(event.data, std::as_bytes(std::span(kLinkDownRejection)))) {
+      event = {.error = cause::kLinkDown};
+    }
+    events()->push(fid()->fid, std::move(event));
+  });
 }
 
 Connection& ConnectedEndpoint::connection_to(fi_addr_t /*peer*/) {
@@ -60,13 +72,25 @@ int ConnectedEndpoint::get_peer(void* address, std::size_t* size) {
 int ConnectedEndpoint::connect(const void* address, const void* data, std::size_t size) {
   check_cm_data(domain().settings(), size);
   enable();
-  return fi_connect(connection_.tcp(), address, data, size);
+  if (address == nullptr || address_size(address) == 0) {
+    return -FI_EINVAL;
+  }
+  return connection_.call(
+      [this, peer = copy_of(address, address_size(address)), bytes = copy_of(data, size)] {
+        if (domain().nic().state() == LinkState::failing) {
+          events()->tcp().raise(&connection_.tcp()->fid, {.error = cause::kLinkDown});
+          return 0;
+        }
+        return fi_connect(connection_.tcp(), peer.data(), bytes.data(), bytes.size());
+      });
 }
 
 int ConnectedEndpoint::accept(const void* data, std::size_t size) {
   check_cm_data(domain().settings(), size);
   enable();
-  return fi_accept(connection_.tcp(), data, size);
+  return connection_.call([this, bytes = copy_of(data, size)] {
+    return fi_accept(connection_.tcp(), bytes.data(), bytes.size());
+  });
 }
 
 int ConnectedEndpoint::shut_down(std::uint64_t /*flags*/) {

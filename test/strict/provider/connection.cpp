@@ -4,6 +4,7 @@
 #include <cstring>
 #include <string>
 
+#include "causes.hpp"
 #include "domain.hpp"
 #include "endpoint.hpp"
 
@@ -71,7 +72,7 @@ bool Initiator::receive(Frame& reply) {
     report(settings, decode_breach(reply));
   }
   if (error == 0) {
-    error = reply.header.error;
+    error = reply.header.error == FI_EACCES ? cause::kRemoteAccess : reply.header.error;
   }
   if (error == 0 && operation.request.kind == FrameKind::read) {
     error = operation.buffer.write(reply.header.offset, payload(reply));
@@ -104,11 +105,17 @@ Target::~Target() { endpoint_->domain().late_writes().land_from(this); }
 
 void Target::receive(Frame& request) {
   const FrameHeader& header = request.header;
+  Domain& domain = endpoint_->domain();
+  if (domain.nic().state() == LinkState::failing) {
+    current_.verdict.error = cause::kLinkDown;
+  }
   if (header.offset == 0 && header.kind != FrameKind::send) {
     look_up(header);
   }
-  if (has(request, frame_flag::kLandsWrites)) {
-    endpoint_->domain().late_writes().land_from(this);
+  if (has(request, frame_flag::kLandsWrites) && header.kind == FrameKind::read) {
+    domain.late_writes().land_from(this, current_.buffer.is_on_device());
+  } else if (has(request, frame_flag::kLandsWrites)) {
+    domain.late_writes().land_from(this);
   }
   if (current_.verdict.error == 0) {
     current_.verdict.error = header.error;
@@ -189,6 +196,13 @@ void Connection::post(Operation operation) {
   flush();
 }
 
+void Connection::finish() {
+  finishing_ = true;
+  if (initiator_.is_idle()) {
+    shut_down();
+  }
+}
+
 // The halves take turns, so that a long transfer one way does not starve the other.
 bool Connection::fill(Frame& frame) {
   reply_next_ = !reply_next_;
@@ -198,7 +212,7 @@ bool Connection::fill(Frame& frame) {
 
 bool Connection::receive(Frame& frame) {
   if (frame.header.kind == FrameKind::reply) {
-    return initiator_.receive(frame);
+    return initiator_.receive(frame) && !(finishing_ && initiator_.is_idle());
   }
   target_.receive(frame);
   return true;

@@ -18,6 +18,7 @@ class Initiator {
   bool fill(Frame& frame);
   /// Returns false to end the connection.
   bool receive(Frame& reply);
+  [[nodiscard]] bool is_idle() const { return unsent_.empty() && unanswered_.empty(); }
   void fail_all(int error);
   /// Ends every operation without a completion.
   void discard_all();
@@ -61,15 +62,19 @@ class Connection final : public Link {
   ~Connection() override { initiator_.discard_all(); }
 
   void post(Operation operation);
+  /// Ends the connection once its operations have completed.
+  void finish();
 
  private:
   bool fill(Frame& frame) override;
   bool receive(Frame& frame) override;
   void on_broken(int error) override { initiator_.fail_all(error); }
+  [[nodiscard]] bool awaits_replies() const override { return !initiator_.is_idle(); }
 
   Initiator initiator_;
   Target target_;
   bool reply_next_ = false;
+  bool finishing_ = false;
 };
 
 }  // namespace strict

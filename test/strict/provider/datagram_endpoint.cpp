@@ -33,19 +33,31 @@ void DatagramEndpoint::start() {
   if (addresses() == nullptr) {
     throw Failure(-FI_ENOAV);
   }
-  listener_.listen(domain().network().hidden_events(), [this](const TcpEvent& event) {
-    if (event.request) {
-      accept(*event.request);
-    }
-  });
+  listener_.listen(domain().network().hidden_events(), domain().nic(),
+                   [this](const TcpEvent& event) {
+                     if (event.request) {
+                       accept(*event.request);
+                     }
+                   });
 }
 
 int DatagramEndpoint::get_name(void* address, std::size_t* size) {
   return is_enabled() ? fi_getname(&listener_.get()->fid, address, size) : -FI_EOPBADSTATE;
 }
 
-void DatagramEndpoint::accept(fi_info& request) {
+// As on a NIC, removing an address does not stop the operations that have been posted to it.
+void DatagramEndpoint::forget(const AddressVector& vector, fi_addr_t peer) {
+  if (const auto found = outgoing_.find(peer); &vector == addresses() && found != outgoing_.end()) {
+    found->second->finish();
+  }
+}
+
+void DatagramEndpoint::free_broken_connections() {
   incoming_.remove_if([](const Connection& each) { return each.is_broken(); });
+  std::erase_if(outgoing_, [](const auto& each) { return each.second->is_broken(); });
+}
+
+void DatagramEndpoint::accept(fi_info& request) {
   Connection& connection = incoming_.emplace_back(*this, request);
   connection.enable(domain().network().hidden_events(), nullptr);
   if (fi_accept(connection.tcp(), nullptr, 0) != 0) {
@@ -55,14 +67,15 @@ void DatagramEndpoint::accept(fi_info& request) {
 
 Connection& DatagramEndpoint::connection_to(fi_addr_t peer) {
   const sockaddr_storage& address = addresses()->at(peer);
-  std::unique_ptr<Connection>& connection = outgoing_[peer];
-  if (!connection || connection->is_broken()) {
-    auto fresh = std::make_unique<Connection>(*this, *tcp_info_);
-    fresh->enable(domain().network().hidden_events(), nullptr);
-    check(fi_connect(fresh->tcp(), &address, nullptr, 0));
-    connection = std::move(fresh);
+  if (const auto found = outgoing_.find(peer);
+      found != outgoing_.end() && !found->second->is_broken()) {
+    return *found->second;
   }
-  return *connection;
+  auto fresh = std::make_unique<Connection>(*this, *tcp_info_);
+  fresh->enable(domain().network().hidden_events(), nullptr);
+  check(
+      fresh->call([tcp = fresh->tcp(), address] { return fi_connect(tcp, &address, nullptr, 0); }));
+  return *(outgoing_[peer] = std::move(fresh));
 }
 
 }  // namespace strict

@@ -18,6 +18,8 @@ class DatagramEndpoint final : public Endpoint {
   }
 
   int get_name(void* address, std::size_t* size);
+  void forget(const AddressVector& vector, fi_addr_t peer) override;
+  void free_broken_connections() override;
 
  private:
   void start() override;

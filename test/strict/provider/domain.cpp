@@ -9,10 +9,17 @@
 namespace strict {
 namespace {
 
+// Three commands of fi_cxi_ext.h, which only a libfabric with that provider installs.
+constexpr int kCxiCommands = -(0xccc << 16);
+constexpr int kCxiSetMatchEvents = kCxiCommands + 3;
+constexpr int kCxiSetOptimizedRegions = kCxiCommands + 5;
+constexpr int kCxiSetKeyCache = kCxiCommands + 7;
+
 int register_slowly(fid* domain, const fi_mr_attr* attributes, std::uint64_t flags,
                     fid_mr** result) {
   const Settings& settings = Domain::from(domain).settings();
-  if (attributes->iov_count > 0 && attributes->mr_iov->iov_len > settings.mr_delay_over) {
+  if (attributes->iov_count > 0 &&
+      registered_range(*attributes, flags).iov_len > settings.mr_delay_over) {
     delay(settings.mr_delay_ms);
   }
   return locked<&Domain::register_memory, int>(domain, attributes, flags, result);
@@ -80,6 +87,11 @@ void Domain::progress() {
   late_writes_.land_due();
   network_.hidden_events().dispatch();
   network_.move_frames();
+  if (network_.take_breaks()) {
+    for (Endpoint* endpoint : endpoints_) {
+      endpoint->free_broken_connections();
+    }
+  }
 }
 
 void Domain::check_close() const {
@@ -92,6 +104,13 @@ int Domain::control(int command, void* argument) {
     keys_.map_raw(*static_cast<struct fi_mr_map_raw*>(argument));
   } else if (command == FI_UNMAP_KEY && demands(settings_, FI_MR_RAW)) {
     keys_.unmap(*static_cast<std::uint64_t*>(argument));
+  } else if (settings_.cxi_controls &&
+             (command == kCxiSetMatchEvents || command == kCxiSetOptimizedRegions ||
+              command == kCxiSetKeyCache)) {
+    if (command == kCxiSetKeyCache) {
+      settings_.key_cache = settings_.key_cache && *static_cast<const bool*>(argument);
+    }
+    nic().add(Counter::cxi_controls);
   } else {
     return -FI_ENOSYS;
   }

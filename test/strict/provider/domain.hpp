@@ -2,6 +2,8 @@
 
 #include <rdma/fi_domain.h>
 
+#include <unordered_set>
+
 #include "contexts.hpp"
 #include "fabric.hpp"
 #include "faults.hpp"
@@ -19,6 +21,8 @@ class Domain : public Object<Domain, fid_domain> {
 
   [[nodiscard]] Fabric& fabric() const { return *fabric_; }
   [[nodiscard]] const Settings& settings() const { return settings_; }
+  [[nodiscard]] Nic& nic() const { return network_.nic(); }
+  std::unordered_set<Endpoint*>& endpoints() { return endpoints_; }
   Faults& faults() { return faults_; }
   Keys& keys() { return keys_; }
   RegionTable& regions() { return regions_; }
@@ -45,6 +49,7 @@ class Domain : public Object<Domain, fid_domain> {
   Contexts contexts_{settings_};
   LateWrites late_writes_{settings_.write_delay_ms};
   Network network_;
+  std::unordered_set<Endpoint*> endpoints_;
 };
 
 }  // namespace strict

@@ -2,10 +2,15 @@
 
 #include <algorithm>
 
+#include "causes.hpp"
 #include "passive_endpoint.hpp"
 
 namespace strict {
 namespace {
+
+// FI_OPT_CUDA_API_PERMITTED and FI_OPT_SHARED_MEMORY_PERMITTED, which 1.17 does not name.
+constexpr int kCudaApiPermitted = 10;
+constexpr int kSharedMemoryPermitted = 11;
 
 struct EndpointOps {
   fi_ops fid = basic_ops<Endpoint>();
@@ -23,12 +28,11 @@ EndpointOps& endpoint_ops() {
     ops.fid.control = locked<&Endpoint::control>;
     ops.endpoint.cancel = locked<&Endpoint::cancel>;
     ops.endpoint.getopt = locked<&Endpoint::get_option>;
+    ops.endpoint.setopt = locked<&Endpoint::set_option>;
     return ops;
   }();
   return all;
 }
-
-bool is_rma(const Call& call) { return call.action == FI_READ || call.action == FI_WRITE; }
 
 void check_limit(const Settings& settings, const char* rule, const char* unit, std::size_t used,
                  std::size_t limit) {
@@ -41,10 +45,7 @@ void check_limits(const Settings& settings, const Call& call, std::uint64_t flag
   check_limit(settings, "iov_limit", "local segments", call.local.size(), settings.iov_limit);
   check_limit(settings, "rma_iov_limit", "remote segments", call.remote.size(),
               settings.rma_iov_limit);
-  std::size_t size = 0;
-  for (const iovec& range : call.local) {
-    size += range.iov_len;
-  }
+  const std::size_t size = size_of(call);
   if (call.action != FI_RECV) {
     check_limit(settings, "max_msg_size", "bytes", size, settings.max_msg_size);
   }
@@ -107,15 +108,20 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context, fi_ops_cm
   if (info.tx_attr != nullptr) {
     transmit_.default_flags = info.tx_attr->op_flags;
     if (info.tx_attr->size != 0) {
-      transmit_limit_ = std::min(transmit_limit_, info.tx_attr->size);
+      transmit_limit_ = std::min(domain.settings().most_tx_size, info.tx_attr->size);
     }
   }
   if (info.rx_attr != nullptr) {
     receive_.default_flags = info.rx_attr->op_flags;
   }
+  domain.endpoints().insert(this);
 }
 
 Endpoint::~Endpoint() {
+  domain_->endpoints().erase(this);
+  if (enabled_) {
+    domain_->nic().subtract(Counter::open_endpoints);
+  }
   inbox_.reset();
   for (const Side* side : {&transmit_, &receive_}) {
     if (side->queue) {
@@ -170,10 +176,35 @@ void Endpoint::enable() {
   if (!transmit_.queue && !receive_.queue) {
     throw Failure(-FI_ENOCQ);
   }
-  if (!enabled_) {
-    start();
-    enabled_ = true;
+  if (enabled_) {
+    return;
   }
+  Nic& nic = domain_->nic();
+  const std::uint64_t open = nic.add(Counter::open_endpoints);
+  try {
+    check(open > domain_->settings().ep_cnt ? -FI_ENOMEM : 0);
+    start();
+  } catch (...) {
+    nic.subtract(Counter::open_endpoints);
+    throw;
+  }
+  enabled_ = true;
+  nic.add(Counter::endpoints);
+  nic.raise_to(Counter::most_endpoints, open);
+}
+
+int Endpoint::set_option(int level, int name, const void* value, std::size_t size) {
+  if (level != FI_OPT_ENDPOINT || (name != kCudaApiPermitted && name != kSharedMemoryPermitted)) {
+    return -FI_ENOPROTOOPT;
+  }
+  if (enabled_ || size != sizeof(bool)) {
+    return enabled_ ? -FI_EOPBADSTATE : -FI_EINVAL;
+  }
+  if (!*static_cast<const bool*>(value)) {
+    domain_->nic().add(name == kCudaApiPermitted ? Counter::cuda_api_forbidden
+                                                 : Counter::shared_memory_forbidden);
+  }
+  return 0;
 }
 
 int Endpoint::get_option(int level, int name, void* value, std::size_t* size) const {
@@ -188,6 +219,9 @@ int Endpoint::post(const Call& call) {
     return enabled_ ? -FI_ENOCQ : -FI_EOPBADSTATE;
   }
   const std::uint64_t flags = call.flags | (call.adds_default_flags ? side.default_flags : 0);
+  if (domain_->settings().null && is_rma(call)) {
+    return complete_at_once(call, flags);
+  }
   Operation operation = prepare(call, flags, side);
   if (call.action != FI_RECV) {
     operation.request = request_for(*domain_, call, flags);
@@ -239,13 +273,52 @@ int Endpoint::transmit(const Call& call, Operation operation) {
     domain_->contexts().claim(call.context);
   }
   ++transmits_;
+  completion.in_flight = is_rma(call) ? count(call) : 0;
   if (is_rma(call) && domain_->faults().fails_rma()) {
-    completion.error = FI_EIO;
+    completion.error = cause::kInjected;
+    complete(completion);
+  } else if (domain_->nic().state() == LinkState::failing) {
+    completion.error = cause::kLinkDown;
     complete(completion);
   } else {
     connection.post(std::move(operation));
   }
   return 0;
+}
+
+int Endpoint::complete_at_once(const Call& call, std::uint64_t flags) {
+  if (transmits_ >= transmit_limit_) {
+    return -FI_EAGAIN;
+  }
+  ++transmits_;
+  const Completion completion{
+      .endpoint = this,
+      .context = call.context,
+      .flags = call.action | FI_RMA,
+      .in_flight = count(call),
+      .wanted = !call.silent && (!transmit_.selective || (flags & FI_COMPLETION) != 0)};
+  if (completion.wanted) {
+    transmit_.queue->push_unchecked(completion);
+  } else {
+    retire(completion);
+  }
+  return 0;
+}
+
+std::size_t Endpoint::count(const Call& call) {
+  Nic& nic = domain_->nic();
+  const std::size_t size = size_of(call);
+  const bool reads = call.action == FI_READ;
+  nic.add(reads ? Counter::reads : Counter::writes);
+  nic.add(reads ? Counter::read_bytes : Counter::write_bytes, size);
+  if (reads && size == 1) {
+    nic.add(Counter::one_byte_reads);
+  }
+  if ((call.flags & FI_MORE) != 0) {
+    nic.add(Counter::more_flags);
+  }
+  nic.raise_to(Counter::most_bytes_in_flight, nic.add(Counter::bytes_in_flight, size));
+  return size;
 }
 
 void Endpoint::complete(const Completion& completion) {
@@ -263,6 +336,7 @@ void Endpoint::retire(const Completion& completion) {
   }
   if (is_transmit(completion)) {
     --transmits_;
+    domain_->nic().subtract(Counter::bytes_in_flight, completion.in_flight);
     if (completion.wanted) {
       transmit_.queue->unreserve();
     }

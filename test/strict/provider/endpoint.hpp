@@ -30,6 +30,16 @@ struct Call {
   bool silent = false;
 };
 
+inline bool is_rma(const Call& call) { return call.action == FI_READ || call.action == FI_WRITE; }
+
+inline std::size_t size_of(const Call& call) {
+  std::size_t size = 0;
+  for (const iovec& range : call.local) {
+    size += range.iov_len;
+  }
+  return size;
+}
+
 fi_ops_rma& rma_calls();
 fi_ops_msg& message_calls();
 
@@ -45,10 +55,15 @@ class Endpoint : public Object<Endpoint, fid_ep> {
   /// Frees the queue entry and context of an operation that the program will hear no more of.
   void retire(const Completion& completion);
 
+  /// The program has removed `peer` from an address vector, which may be another endpoint's.
+  virtual void forget(const AddressVector& /*vector*/, fi_addr_t /*peer*/) {}
+  virtual void free_broken_connections() {}
+
   void check_close() const;
   int bind(struct fid* target, std::uint64_t flags);
   int control(int command, void* argument);
   int get_option(int level, int name, void* value, std::size_t* size) const;
+  int set_option(int level, int name, const void* value, std::size_t size);
   int cancel(void* context);
   int post(const Call& call);
 
@@ -74,6 +89,9 @@ class Endpoint : public Object<Endpoint, fid_ep> {
 
   [[nodiscard]] Operation prepare(const Call& call, std::uint64_t flags, const Side& side);
   int transmit(const Call& call, Operation operation);
+  int complete_at_once(const Call& call, std::uint64_t flags);
+  /// Returns the bytes that are now in flight for the call.
+  std::size_t count(const Call& call);
 
   Use<Domain> domain_;
   Use<EventQueue> events_;

@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
+#include "causes.hpp"
+
 namespace strict {
 namespace {
 
 struct EventQueueOps {
   fi_ops fid = basic_ops<EventQueue>();
   fi_ops_eq eq{sizeof eq,   locked<&EventQueue::read>,   locked<&EventQueue::read_error>,
-               unsupported, unlocked<&EventQueue::wait>, error_text};
+               unsupported, unlocked<&EventQueue::wait>, event_error_text};
 };
 
 EventQueueOps& event_queue_ops() {
@@ -46,7 +48,7 @@ bool EventQueue::may_sleep() {
   }
   wait_.reset();
   struct fid* queue = tcp_.queue();
-  return fi_trywait(&fabric_->tcp(), &queue, 1) == 0;
+  return !tcp_.is_due() && fi_trywait(&fabric_->tcp(), &queue, 1) == 0;
 }
 
 ssize_t EventQueue::read(std::uint32_t* type, void* buffer, std::size_t size, std::uint64_t flags) {
@@ -82,7 +84,8 @@ ssize_t EventQueue::read_error(fi_eq_err_entry* entry, std::uint64_t /*flags*/) 
   entry->fid = source;
   entry->context = source->context;
   entry->data = 0;
-  entry->err = entry->prov_errno = event.error;
+  entry->err = event.error == cause::kLinkDown ? FI_ECONNREFUSED : event.error;
+  entry->prov_errno = event.error;
   last_error_data_ = std::move(event.data);
   if (entry->err_data_size == 0) {
     entry->err_data = last_error_data_.empty() ? nullptr : last_error_data_.data();

@@ -22,6 +22,11 @@ void report(const Settings& settings, const Breach& breach) {
   }
 }
 
+void abort_with(std::string_view reason) {
+  print_line(reason);
+  std::abort();
+}
+
 void refuse(int code, std::string_view reason) {
   print_line(reason);
   throw Failure(code);

@@ -43,6 +43,9 @@ void report(const Settings& settings, const Breach& breach);
 /// Explains on stderr why the current call fails with `code`.
 [[noreturn]] void refuse(int code, std::string_view reason);
 
+/// Explains on stderr why the program cannot go on.
+[[noreturn]] void abort_with(std::string_view reason);
+
 struct Hex {
   std::uint64_t value;
 };

@@ -1,9 +1,12 @@
 #include "info.hpp"
 
+#include <netinet/in.h>
+
 #include <algorithm>
-#include <string_view>
+#include <string>
 #include <vector>
 
+#include "nic_attributes.hpp"
 #include "settings.hpp"
 #include "tcp.hpp"
 
@@ -66,7 +69,7 @@ bool matches(const Settings& settings, const fi_info& hints) {
          within(settings.mode, modes) && (settings.mr_mode & ~domain.mr_mode) == 0 &&
          within(tx.op_flags, offered_op_flags(settings)) &&
          within(tx.msg_order | rx.msg_order, offered_order(settings)) &&
-         tx.size <= settings.tx_size && rx.size <= settings.rx_size &&
+         tx.size <= settings.most_tx_size && rx.size <= settings.rx_size &&
          std::max(tx.iov_limit, rx.iov_limit) <= settings.iov_limit &&
          tx.rma_iov_limit <= settings.rma_iov_limit && tx.inject_size <= settings.inject_size &&
          or_empty(hints.ep_attr).max_msg_size <= settings.max_msg_size &&
@@ -105,21 +108,55 @@ void describe_domain(fi_domain_attr& domain, const Settings& settings, const fi_
   domain.mr_mode = settings.mr_mode;
   domain.mr_key_size = settings.key_size;
   domain.cq_data_size = settings.cq_data_size;
-  domain.cq_cnt = domain.ep_cnt = domain.tx_ctx_cnt = domain.rx_ctx_cnt = kManyObjects;
+  domain.ep_cnt = settings.ep_cnt;
+  domain.cq_cnt = domain.tx_ctx_cnt = domain.rx_ctx_cnt = kManyObjects;
   domain.max_ep_tx_ctx = domain.max_ep_rx_ctx = domain.mr_iov_limit = 1;
   domain.max_err_data = settings.cm_data_size;
   domain.caps = kReachCaps;
 }
 
-Info describe(const Settings& settings, const fi_info& hints, const fi_info& tcp, fi_ep_type type) {
+/// A NIC, and the tcp entry that carries its traffic.
+struct Carried {
+  NicSetting nic;
+  const fi_info* tcp;
+};
+
+std::string interface_of(const fi_info& tcp) {
+  return tcp.domain_attr->name == nullptr ? "" : tcp.domain_attr->name;
+}
+
+std::vector<Carried> list_nics(const Settings& settings, const fi_info* tcp) {
+  std::vector<Carried> found;
+  for (const NicSetting& nic : settings.nics) {
+    for (const fi_info* each = tcp; each != nullptr; each = each->next) {
+      if (interface_of(*each) == nic.interface && each->src_addrlen == sizeof(sockaddr_in)) {
+        found.push_back({nic, each});
+        break;
+      }
+    }
+  }
+  if (settings.nics.empty()) {
+    for (; tcp != nullptr; tcp = tcp->next) {
+      found.push_back({{interface_of(*tcp), std::nullopt, interface_of(*tcp)}, tcp});
+    }
+    // A test that takes the first entry should not listen on an outside address.
+    std::ranges::stable_partition(found, [](const Carried& each) { return each.nic.name == "lo"; });
+  }
+  return found;
+}
+
+Info describe(const Settings& settings, const fi_info& hints, const Carried& carried,
+              fi_ep_type type) {
+  const fi_info& tcp = *carried.tcp;
   Info info = copy_info(nullptr);
+  info->nic = make_nic_attributes(carried.nic);
   info->caps = hints.caps;
   info->mode = settings.mode;
   info->addr_format = tcp.addr_format;
   set_address(info->src_addr, info->src_addrlen, tcp.src_addr, tcp.src_addrlen);
   set_address(info->dest_addr, info->dest_addrlen, tcp.dest_addr, tcp.dest_addrlen);
   set_name(info->fabric_attr->name, tcp.fabric_attr->name);
-  set_name(info->domain_attr->name, tcp.domain_attr->name);
+  set_name(info->domain_attr->name, carried.nic.name.c_str());
   describe_queues(*info, settings, hints);
   describe_domain(*info->domain_attr, settings, hints);
 
@@ -134,20 +171,19 @@ Info describe(const Settings& settings, const fi_info& hints, const fi_info& tcp
 
 std::vector<Info> list_entries(const Settings& settings, const fi_info& hints, const fi_info* tcp) {
   const fi_ep_type asked = or_empty(hints.ep_attr).type;
+  const char* const name = or_empty(hints.domain_attr).name;
   std::vector<Info> entries;
-  for (; tcp != nullptr; tcp = tcp->next) {
+  for (const Carried& carried : list_nics(settings, tcp)) {
+    if (name != nullptr && carried.nic.name != name) {
+      continue;
+    }
     for (const fi_ep_type type : {FI_EP_MSG, FI_EP_RDM}) {
       const bool offered = type == FI_EP_MSG ? settings.offers_msg : settings.offers_rdm;
       if (offered && (asked == type || asked == FI_EP_UNSPEC)) {
-        entries.push_back(describe(settings, hints, *tcp, type));
+        entries.push_back(describe(settings, hints, carried, type));
       }
     }
   }
-  // A test that takes the first entry should not listen on an outside address.
-  std::stable_partition(entries.begin(), entries.end(), [](const Info& entry) {
-    return entry->domain_attr->name != nullptr &&
-           std::string_view(entry->domain_attr->name) == "lo";
-  });
   return entries;
 }
 

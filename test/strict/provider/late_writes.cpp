@@ -41,6 +41,21 @@ void LateWrites::land_from(const void* source) {
   land_through_last([&](const Write& write) { return write.source == source; });
 }
 
+void LateWrites::land_from(const void* source, bool on_device) {
+  const auto is_of_kind = [&](const Write& write) {
+    return write.target.is_on_device() == on_device;
+  };
+  if (writes_.empty()) {
+    return;
+  }
+  // Writes to different kinds of memory cannot overlap, so they may change places.
+  std::ranges::stable_partition(writes_, is_of_kind);
+  land_through_last(
+      [&](const Write& write) { return write.source == source && is_of_kind(write); });
+  std::ranges::stable_sort(writes_, {}, &Write::due);
+  set_timer();
+}
+
 void LateWrites::land_in(const Memory& memory) {
   land_through_last([&](const Write& write) { return write.target.uses(memory); });
 }

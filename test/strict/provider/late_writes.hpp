@@ -22,6 +22,8 @@ class LateWrites : Pinned {
             std::span<const std::byte> bytes);
 
   void land_from(const void* source);
+  /// Lands only the writes to device memory, or only those to host memory.
+  void land_from(const void* source, bool on_device);
   void land_in(const Memory& memory);
   void land_due();
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -10,14 +11,18 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <string>
 
 namespace strict {
 namespace {
 
+constexpr const char* kSimulatedFile = "/memfd:yonder-sim";
+
 struct Mapping {
   MemoryKind kind = MemoryKind::other;
+  std::uint64_t start = 0;
   std::uint64_t end = 0;
 };
 
@@ -25,7 +30,8 @@ Mapping mapping_at(const void* address) {
   std::ifstream maps("/proc/self/maps");
   for (std::string line; std::getline(maps, line);) {
     std::size_t dash = 0;
-    if (std::stoull(line, &dash, 16) > number_of(address)) {
+    const std::uint64_t start = std::stoull(line, &dash, 16);
+    if (start > number_of(address)) {
       break;
     }
     const std::uint64_t end = std::stoull(line.substr(dash + 1), nullptr, 16);
@@ -33,12 +39,12 @@ Mapping mapping_at(const void* address) {
       continue;
     }
     const auto has = [&](const char* text) { return line.find(text) != std::string::npos; };
-    if (has(" /memfd:yonder-sim")) {
-      return {MemoryKind::simulated_device, end};
+    if (has(kSimulatedFile)) {
+      return {MemoryKind::simulated_device, start, end};
     }
     const bool readable = line.at(line.find(' ') + 1) == 'r';
     const bool of_driver = has(" /dev/") && !has(" /dev/shm/") && !has(" /dev/zero");
-    return {readable && !of_driver ? MemoryKind::host : MemoryKind::other, end};
+    return {readable && !of_driver ? MemoryKind::host : MemoryKind::other, start, end};
   }
   return {};
 }
@@ -92,6 +98,11 @@ MemoryKind quick_kind_of(const void* address) {
 
 MemoryKind kind_of(const void* address) { return mapping_at(address).kind; }
 
+void* misplaced(const void* address) {
+  constexpr std::uint64_t kNicPage = 4096;
+  return reinterpret_cast<void*>(mapping_at(address).start + number_of(address) % kNicPage);
+}
+
 bool is_allocated(const void* address, std::size_t size) {
   const auto* bytes = static_cast<const std::byte*>(address);
   const std::size_t lead = offset_in_page(address);
@@ -122,6 +133,30 @@ Memory::Memory(void* address, std::size_t size, bool on_device)
   }
 }
 
+Memory::Memory(int dmabuf, std::uint64_t offset, std::size_t size) {
+  struct stat status {};
+  if (fstat(dmabuf, &status) != 0) {
+    throw Failure(-errno);
+  }
+  if (!std::filesystem::read_symlink(join("/proc/self/fd/", dmabuf))
+           .string()
+           .starts_with(kSimulatedFile)) {
+    throw Failure(-FI_ENOSYS);
+  }
+  const auto file_size = static_cast<std::uint64_t>(status.st_size);
+  if (offset > file_size || size > file_size - offset) {
+    throw Failure(-FI_EINVAL);
+  }
+  const std::size_t lead = offset % static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  void* view = mmap(nullptr, lead + size, PROT_READ | PROT_WRITE, MAP_SHARED, dmabuf,
+                    static_cast<off_t>(offset - lead));
+  if (view == MAP_FAILED) {
+    throw Failure(-errno);
+  }
+  view_ = {static_cast<std::byte*>(view), lead + size};
+  bytes_ = view_.data() + lead;
+}
+
 Memory::Memory(std::vector<std::byte> copy) : copy_(std::move(copy)) { bytes_ = copy_.data(); }
 
 void Memory::close() {
@@ -144,6 +179,10 @@ bool Buffer::uses(const Memory& memory) const {
 
 bool Buffer::is_closed() const {
   return std::ranges::any_of(ranges_, [](const Range& each) { return each.memory->is_closed(); });
+}
+
+bool Buffer::is_on_device() const {
+  return !ranges_.empty() && ranges_.front().memory->is_on_device();
 }
 
 int Buffer::read(std::size_t offset, std::span<std::byte> into) const {

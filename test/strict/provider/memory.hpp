@@ -28,6 +28,10 @@ MemoryKind kind_of(const void* address);
 /// Whether the range is mapped throughout and readable at both ends.
 bool is_allocated(const void* address, std::size_t size);
 
+/// Where cxi without its cache takes simulated device memory to be: in the first page of its
+/// allocation.
+void* misplaced(const void* address);
+
 inline std::uint64_t number_of(const void* address) {
   return reinterpret_cast<std::uintptr_t>(address);
 }
@@ -41,11 +45,14 @@ class Memory : Pinned {
  public:
   /// Simulated device memory is reached through a second mapping of its pages.
   Memory(void* address, std::size_t size, bool on_device);
+  /// Maps the file of simulated device memory, which stands in for a dma-buf.
+  Memory(int dmabuf, std::uint64_t offset, std::size_t size);
   explicit Memory(std::vector<std::byte> copy);
   ~Memory() { close(); }
 
   void close();
   [[nodiscard]] bool is_closed() const { return bytes_ == nullptr; }
+  [[nodiscard]] bool is_on_device() const { return !view_.empty(); }
   [[nodiscard]] std::byte* bytes() const { return bytes_; }
 
  private:
@@ -62,6 +69,7 @@ class Buffer {
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] bool uses(const Memory& memory) const;
   [[nodiscard]] bool is_closed() const;
+  [[nodiscard]] bool is_on_device() const;
   [[nodiscard]] int read(std::size_t offset, std::span<std::byte> into) const;
   [[nodiscard]] int write(std::size_t offset, std::span<std::byte> from) const;
 

@@ -2,9 +2,11 @@
 
 #include <rdma/fi_domain.h>
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "tcp.hpp"
 #include "waiting.hpp"
@@ -21,6 +23,7 @@ class Network : Pinned {
 
   Network(fid_fabric& fabric, const fi_info& info);
 
+  [[nodiscard]] Nic& nic() const { return *nic_; }
   [[nodiscard]] fid_fabric& fabric() const { return *fabric_; }
   [[nodiscard]] fid_domain& domain() const { return *domain_; }
   [[nodiscard]] fid* completions() const { return &completions_->fid; }
@@ -35,14 +38,26 @@ class Network : Pinned {
   std::uint64_t add(Link& link);
   void remove(std::uint64_t first_tag) { links_.erase(first_tag); }
 
+  /// Whether links must neither send nor act on what they receive.
+  [[nodiscard]] bool holds_frames() const { return holding_ || nic_->state() == LinkState::silent; }
+  /// Asks for a call of Link::resume when frames are no longer held.
+  void resume_later(std::uint64_t first_tag) { waiting_.insert(first_tag); }
+
+  /// Returns whether a link has broken since the last call.
+  bool take_breaks() { return std::exchange(has_breaks_, false); }
+  void note_break() { has_breaks_ = true; }
+
   /// Passes a bounded number of tcp completions to their links.
   void move_frames();
   void watch_from(WaitObject& wait) const;
   [[nodiscard]] bool may_sleep() const;
 
  private:
+  bool read_completions();
+  void resume_links();
   void complete(void* context, std::size_t size, bool failed);
 
+  Nic* nic_;
   fid_fabric* fabric_;
   Info info_;
   TcpEvents hidden_events_;
@@ -50,7 +65,12 @@ class Network : Pinned {
   Owned<fid_cq> completions_;
   std::unordered_map<std::uint64_t, Link*> links_;
   std::uint64_t last_tag_ = 0;
+  std::unordered_set<std::uint64_t> waiting_;
+  std::chrono::steady_clock::time_point last_moved_;
+  LinkState state_ = LinkState::up;
   bool drained_ = true;
+  bool holding_ = false;
+  bool has_breaks_ = false;
 };
 
 }  // namespace strict

@@ -6,7 +6,6 @@
 #include <memory>
 #include <mutex>
 #include <new>
-#include <string_view>
 #include <thread>
 #include <type_traits>
 #include <utility>
@@ -135,17 +134,6 @@ Result locked(Fid* handle, Arguments... arguments) {
 template <class Result, class... Arguments>
 Result unsupported(Arguments... /*ignored*/) {
   return -FI_ENOSYS;
-}
-
-/// fi_cq_strerror and fi_eq_strerror. This provider's own error numbers are libfabric's.
-template <class Queue>
-const char* error_text(Queue* /*queue*/, int error, const void* /*data*/, char* buffer,
-                       std::size_t size) {
-  const char* text = fi_strerror(error);
-  if (buffer != nullptr && size != 0) {
-    buffer[std::string_view(text).copy(buffer, size - 1)] = '\0';
-  }
-  return text;
 }
 
 template <class Owner>

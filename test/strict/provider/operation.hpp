@@ -21,6 +21,9 @@ struct Completion {
   std::size_t size = 0;
   std::size_t overflow = 0;
   std::uint64_t data = 0;
+  /// The bytes of a read or write, which count as in flight until the entry is read.
+  std::size_t in_flight = 0;
+  /// A cause: see causes.hpp.
   int error = 0;
   /// Without it, only a failure is reported.
   bool wanted = true;

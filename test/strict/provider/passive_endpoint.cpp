@@ -103,7 +103,7 @@ int PassiveEndpoint::listen() {
   if (!events_) {
     return -FI_ENOEQ;
   }
-  listener_.listen(events_->tcp(), [this](TcpEvent& event) { on_event(event); });
+  listener_.listen(events_->tcp(), Nic::of(*info_), [this](TcpEvent& event) { on_event(event); });
   return 0;
 }
 
@@ -113,6 +113,11 @@ int PassiveEndpoint::reject(struct fid* handle, const void* data, std::size_t si
 }
 
 void PassiveEndpoint::on_event(TcpEvent& event) {
+  if (event.request && Nic::of(*info_).state() == LinkState::failing) {
+    fi_reject(listener_.get(), event.request->handle, kLinkDownRejection.data(),
+              kLinkDownRejection.size());
+    return;
+  }
   if (event.request) {
     Info info = copy_info(info_.get());
     set_address(info->dest_addr, info->dest_addrlen, event.request->dest_addr,

@@ -2,10 +2,15 @@
 
 #include <rdma/fi_cm.h>
 
+#include <string_view>
+
 #include "event_queue.hpp"
 #include "fabric.hpp"
 
 namespace strict {
+
+/// The data with which a listener refuses a connection while its link fails.
+inline constexpr std::string_view kLinkDownRejection = "strict: the link is down";
 
 /// Breaches if the data of fi_connect, fi_accept or fi_reject would be cut, which NICs do silently.
 void check_cm_data(const Settings& settings, std::size_t size);

@@ -18,12 +18,16 @@ extern "C" [[gnu::visibility("default")]] fi_provider* fi_prov_ini();
 
 fi_provider* fi_prov_ini() {
   static fi_provider provider{};
-  provider.version = FI_VERSION(1, 0);
+  // Never freed, as libfabric reads it in a destructor of its own.
+  static const auto* const name = new std::string(strict::provider_name());
+  // Of two providers with one name, libfabric uses the one with the higher version.
+  provider.version = *name == "strict" ? FI_VERSION(1, 0) : FI_VERSION(999, 0);
   // libfabric skips a provider older than the version that the program asks for.
   provider.fi_version = fi_version();
-  provider.name = "strict";
+  provider.name = name->c_str();
   provider.getinfo = strict::get_info;
   provider.fabric = open_fabric;
-  strict::describe_settings(provider);
+  strict::describe_settings();
+  strict::maps_devices_uncached();
   return &provider;
 }

@@ -6,8 +6,28 @@
 namespace strict {
 namespace {
 
-// FI_MR_DMABUF, which 1.17 does not name. Simulated devices export no dmabuf.
+// FI_MR_DMABUF and fi_mr_dmabuf, which 1.17 does not name.
 constexpr std::uint64_t kDmabufFlag = std::uint64_t{1} << 40;
+struct DmabufRange {
+  int file;
+  std::uint64_t offset;
+  std::size_t size;
+  std::byte* base;
+};
+
+// Later headers have it in a union with mr_iov.
+const DmabufRange& dmabuf_of(const fi_mr_attr& attributes) {
+  return *static_cast<const DmabufRange*>(static_cast<const void*>(attributes.mr_iov));
+}
+
+std::shared_ptr<Memory> map_dmabuf(const Settings& settings, const DmabufRange& range) {
+  auto memory = std::make_shared<Memory>(range.file, range.offset, range.size);
+  // cxi before 2.5 takes the description for an iovec, and so registers none of the memory.
+  if (settings.dmabuf == Dmabuf::misread) {
+    memory->close();
+  }
+  return memory;
+}
 
 fi_ops& region_ops() {
   static fi_ops table = [] {
@@ -51,22 +71,37 @@ void check_device_memory(const Settings& settings, const iovec& range) {
 
 }  // namespace
 
+iovec registered_range(const fi_mr_attr& attributes, std::uint64_t flags) {
+  if ((flags & kDmabufFlag) == 0) {
+    return *attributes.mr_iov;
+  }
+  const DmabufRange& range = dmabuf_of(attributes);
+  return {range.base + range.offset, range.size};
+}
+
+std::shared_ptr<Memory> map_range(const Settings& settings, const iovec& range, bool on_device) {
+  void* const address =
+      on_device && misplaces_devices(settings) ? misplaced(range.iov_base) : range.iov_base;
+  return std::make_shared<Memory>(address, range.iov_len, on_device);
+}
+
 Region::Region(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags)
     : Object(domain.lock(), FI_CLASS_MR, attributes.context, region_ops()),
       domain_(domain),
       access_(attributes.access),
-      requested_key_(attributes.requested_key) {
+      requested_key_(attributes.requested_key),
+      is_dmabuf_((flags & kDmabufFlag) != 0) {
   const Settings& settings = domain.settings();
-  if ((flags & kDmabufFlag) != 0) {
+  if (is_dmabuf_ && settings.dmabuf == Dmabuf::off) {
     throw Failure(-FI_ENOSYS);
   }
   if (attributes.iov_count > 1) {
     breach(settings, "mr_iov_limit", "a region has ", attributes.iov_count, " ranges; 1 fits");
   }
-  if (attributes.iov_count == 0 || attributes.mr_iov->iov_len == 0 || attributes.offset != 0) {
+  const iovec range = attributes.iov_count == 0 ? iovec{} : registered_range(attributes, flags);
+  if (range.iov_len == 0 || attributes.offset != 0) {
     throw Failure(-FI_EINVAL);
   }
-  const iovec& range = *attributes.mr_iov;
   const bool on_device = attributes.iface != FI_HMEM_SYSTEM;
   if (on_device) {
     check_device_memory(settings, range);
@@ -79,7 +114,8 @@ Region::Region(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags
   }
   address_ = number_of(range.iov_base);
   size_ = range.iov_len;
-  memory_ = std::make_shared<Memory>(range.iov_base, range.iov_len, on_device);
+  memory_ = is_dmabuf_ ? map_dmabuf(settings, dmabuf_of(attributes))
+                       : map_range(settings, range, on_device);
   fid()->mem_desc = domain.regions().add(*this);
   // A key that the provider picks exists only once the region is enabled, as on cxi.
   const bool known = !demands(settings, FI_MR_PROV_KEY) && !demands(settings, FI_MR_RAW);
@@ -87,12 +123,17 @@ Region::Region(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags
   if (!demands(settings, FI_MR_ENDPOINT)) {
     enable();
   }
+  Nic& nic = domain.nic();
+  nic.add(Counter::registrations);
+  nic.add(Counter::device_registrations, on_device ? 1 : 0);
+  nic.add(Counter::dmabuf_registrations, is_dmabuf_ ? 1 : 0);
+  nic.add(Counter::open_regions);
 }
 
 Region::~Region() {
   domain_->late_writes().land_in(*memory_);
   domain_->regions().remove(*this, fid()->mem_desc);
-  memory_->close();
+  domain_->nic().subtract(Counter::open_regions);
 }
 
 int Region::bind(struct fid* target, std::uint64_t flags) {

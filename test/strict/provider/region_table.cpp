@@ -16,8 +16,8 @@ void* next_descriptor() {
   return reinterpret_cast<void*>(kDescriptorTag << kSerialBits | ++serial);
 }
 
-bool covers(const Region& region, std::uint64_t base, std::uint64_t start, std::uint64_t size) {
-  return start >= base && size <= region.size() && start - base <= region.size() - size;
+bool covers(std::uint64_t extent, std::uint64_t base, std::uint64_t start, std::uint64_t size) {
+  return start >= base && size <= extent && start - base <= extent - size;
 }
 
 const char* name_of(std::uint64_t access) {
@@ -54,6 +54,12 @@ void* RegionTable::add(const Region& region) {
 void RegionTable::remove(const Region& region, const void* descriptor) {
   by_key_.erase(region.key());
   by_descriptor_.erase(descriptor);
+  if (settings_->key_cache && region.allows(FI_REMOTE_READ | FI_REMOTE_WRITE)) {
+    const std::uint64_t base = demands(*settings_, FI_MR_VIRT_ADDR) ? region.address() : 0;
+    key_cache_[region.key()] = {base, region.size(), region.memory()};
+  } else {
+    region.memory()->close();
+  }
 }
 
 Buffer RegionTable::local(const Endpoint& endpoint, std::span<const iovec> ranges,
@@ -66,8 +72,13 @@ Buffer RegionTable::local(const Endpoint& endpoint, std::span<const iovec> range
     }
     if (descriptors == nullptr || descriptors[i] == nullptr) {
       buffer.append(undescribed(range, false), 0, range.iov_len);
+      continue;
+    }
+    const Region& region = described(endpoint, range, descriptors[i], access);
+    if (misplaces_devices(*settings_) && region.memory()->is_on_device() && !region.is_dmabuf()) {
+      // cxi ignores the descriptor, and maps the address of each operation.
+      buffer.append(map_range(*settings_, range, true), 0, range.iov_len);
     } else {
-      const Region& region = described(endpoint, range, descriptors[i], access);
       buffer.append(region.memory(), number_of(range.iov_base) - region.address(), range.iov_len);
     }
   }
@@ -101,7 +112,7 @@ const Region& RegionTable::described(const Endpoint& endpoint, const iovec& rang
                : " did not come from fi_mr_desc");
   }
   const Region& region = *found->second;
-  if (!covers(region, region.address(), number_of(range.iov_base), range.iov_len)) {
+  if (!covers(region.size(), region.address(), number_of(range.iov_base), range.iov_len)) {
     breach(*settings_, rule, "the descriptor of ", region.size(), " bytes at ",
            Hex{region.address()}, " does not cover the ", range.iov_len, " bytes at ",
            range.iov_base);
@@ -131,14 +142,23 @@ std::shared_ptr<Memory> RegionTable::undescribed(const iovec& range, bool inject
     breach(*settings_, "FI_MR_LOCAL", "the buffer at ", range.iov_base,
            " is passed without a descriptor");
   }
-  return std::make_shared<Memory>(range.iov_base, range.iov_len, on_device);
+  return map_range(*settings_, range, on_device);
 }
 
 Verdict RegionTable::remote(const Endpoint& endpoint, const fi_rma_iov& segment,
                             std::uint64_t access, Buffer& buffer) const {
   const auto found = by_key_.find(segment.key);
   if (found == by_key_.end()) {
-    return explain_unknown_key(segment.key);
+    const auto cached = key_cache_.find(segment.key);
+    if (cached == key_cache_.end()) {
+      return explain_unknown_key(segment.key);
+    }
+    const auto& [base, size, memory] = cached->second;
+    if (!covers(size, base, segment.addr, segment.len)) {
+      return denied();
+    }
+    buffer.append(memory, segment.addr - base, segment.len);
+    return {};
   }
   const Region& region = *found->second;
   if (const char* objection = region.objection_to(endpoint)) {
@@ -147,19 +167,19 @@ Verdict RegionTable::remote(const Endpoint& endpoint, const fi_rma_iov& segment,
   }
   const bool by_address = demands(*settings_, FI_MR_VIRT_ADDR);
   const std::uint64_t base = by_address ? region.address() : 0;
-  if (covers(region, base, segment.addr, segment.len)) {
+  if (covers(region.size(), base, segment.addr, segment.len)) {
     if (!region.allows(access)) {
       return denied();
     }
     buffer.append(region.memory(), segment.addr - base, segment.len);
     return {};
   }
-  if (by_address && covers(region, 0, segment.addr, segment.len)) {
+  if (by_address && covers(region.size(), 0, segment.addr, segment.len)) {
     return breached("FI_MR_VIRT_ADDR", "offset ", Hex{segment.addr},
                     " is used where an address is due; the peer's region is at ",
                     Hex{region.address()});
   }
-  if (!by_address && covers(region, region.address(), segment.addr, segment.len)) {
+  if (!by_address && covers(region.size(), region.address(), segment.addr, segment.len)) {
     return breached("FI_MR_VIRT_ADDR", "address ", Hex{segment.addr},
                     " is used where an offset is due; the peer's domain lacks this mode bit");
   }

@@ -28,6 +28,7 @@ class RegionTable : Pinned {
 
   /// Returns the region's descriptor.
   void* add(const Region& region);
+  /// Closes the region's memory too, unless the key cache keeps it.
   void remove(const Region& region, const void* descriptor);
 
   /// The local memory of an operation that needs `access` to it. `descriptors` may be null.
@@ -47,7 +48,15 @@ class RegionTable : Pinned {
   [[nodiscard]] std::shared_ptr<Memory> undescribed(const iovec& range, bool injecting) const;
   [[nodiscard]] Verdict explain_unknown_key(std::uint64_t key) const;
 
+  /// What the key of a closed region still reaches.
+  struct Cached {
+    std::uint64_t base;
+    std::uint64_t size;
+    std::shared_ptr<Memory> memory;
+  };
+
   const Settings* settings_;
+  std::unordered_map<std::uint64_t, Cached> key_cache_;
   std::unordered_map<const void*, const Region*> by_descriptor_;
   std::unordered_map<std::uint64_t, const Region*> by_key_;
 };

@@ -86,6 +86,7 @@ bool set_profile(Text text, Settings& settings) {
                 .hmem = true,
                 .delivery_complete = false,
                 .disconnect_on_error = true,
+                .only_eio = true,
                 .key_size = 4,
                 .max_msg_size = std::size_t{1} << 30,
                 .tx_size = 384,
@@ -104,6 +105,7 @@ bool set_profile(Text text, Settings& settings) {
                 .key_size = 4,
                 .max_msg_size = std::size_t{1} << 30,
                 .tx_size = 4096,
+                .most_tx_size = 4096,
                 .iov_limit = 1,
                 .rma_iov_limit = 1,
                 .inject_size = 0,
@@ -113,6 +115,9 @@ bool set_profile(Text text, Settings& settings) {
                 .offers_msg = false,
                 .hmem = true,
                 .read_after_write = false,
+                .only_eio = true,
+                .cxi_controls = true,
+                .dmabuf = Dmabuf::misread,
                 .max_msg_size = 0xffff'ffff,
                 .iov_limit = 1,
                 .rma_iov_limit = 1,
@@ -183,6 +188,60 @@ bool set_on_breach(Text text, Settings& settings) {
   return settings.abort_on_breach || text == "error";
 }
 
+bool set_tx_size(Text text, Settings& settings) {
+  const bool valid = set_size<&Settings::tx_size, 1>(text, settings);
+  settings.most_tx_size = settings.tx_size;
+  return valid;
+}
+
+bool set_dmabuf(Text text, Settings& settings) {
+  bool on = false;
+  const bool valid = parse_flag(text, on);
+  settings.dmabuf = on ? Dmabuf::on : Dmabuf::off;
+  if (text == "misread") {
+    settings.dmabuf = Dmabuf::misread;
+    return true;
+  }
+  return valid;
+}
+
+// This provider runs over tcp, so it must not displace that one.
+bool is_provider_name(Text text) {
+  return !text.empty() && text != "tcp" && !text.starts_with("ofi_") &&
+         text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == Text::npos;
+}
+
+template <class Number>
+bool parse_hex(Text text, Number& number) {
+  const auto [rest, error] = std::from_chars(text.begin(), text.end(), number, 16);
+  return error == std::errc{} && rest == text.end();
+}
+
+// Such as 0000:3b:00.0.
+bool parse_pci(Text text, fi_pci_attr& pci) {
+  return text.size() == 12 && text[4] == ':' && text[7] == ':' && text[10] == '.' &&
+         parse_hex(text.substr(0, 4), pci.domain_id) && parse_hex(text.substr(5, 2), pci.bus_id) &&
+         parse_hex(text.substr(8, 2), pci.device_id) && parse_hex(text.substr(11), pci.function_id);
+}
+
+bool set_nics(Text text, Settings& settings) {
+  std::istringstream entries{std::string(text)};
+  for (std::string entry; std::getline(entries, entry, ',');) {
+    const std::size_t slash = entry.find('/');
+    const std::string device = entry.substr(0, slash);
+    const std::size_t at = device.find('@');
+    NicSetting nic{device.substr(0, at), std::nullopt,
+                   slash == Text::npos ? "lo" : entry.substr(slash + 1)};
+    if (nic.name.empty() || nic.interface.empty() ||
+        std::ranges::count(settings.nics, nic.name, &NicSetting::name) != 0 ||
+        (at != Text::npos && !parse_pci(device.substr(at + 1), nic.pci.emplace()))) {
+      return false;
+    }
+    settings.nics.push_back(std::move(nic));
+  }
+  return true;
+}
+
 struct Variable {
   const char* name;
   const char* expected;
@@ -197,6 +256,10 @@ constexpr const char* kRate = "a probability from 0 to 1";
 // Applied in this order, so that each variable overrides those above it.
 constexpr auto kVariables = std::to_array<Variable>({
     {"PROFILE", "verbs, efa, cxi or none", set_profile},
+    {"NAME", "a provider's name in lower case, other than tcp",
+     [](Text text, Settings& /*settings*/) { return is_provider_name(text); }},
+    {"NICS", "different NICs as NAME[@PCI][/INTERFACE], such as mlx5_0@0000:19:00.0,mlx5_1/eth1",
+     set_nics},
     {"MR_MODE",
      "none, a number from 0 to 127, or a comma-separated subset of "
      "local,virt_addr,allocated,prov_key,endpoint,raw,hmem",
@@ -210,7 +273,12 @@ constexpr auto kVariables = std::to_array<Variable>({
     {"WAIT_FD", kFlag, set_flag<&Settings::wait_fd>},
     {"DISCONNECT_ON_ERROR", kFlag, set_flag<&Settings::disconnect_on_error>},
     {"MAX_MSG_SIZE", kPositive, set_size<&Settings::max_msg_size, 1>},
-    {"TX_SIZE", kPositive, set_size<&Settings::tx_size, 1>},
+    {"TX_SIZE", kPositive, set_tx_size},
+    {"EP_CNT", kPositive, set_size<&Settings::ep_cnt, 1>},
+    {"DMABUF", "on, off or misread", set_dmabuf},
+    {"KEY_CACHE", kFlag, set_flag<&Settings::key_cache>},
+    {"CXI_UNCACHED_BUG", kFlag, set_flag<&Settings::cxi_uncached_bug>},
+    {"NULL", kFlag, set_flag<&Settings::null>},
     {"IOV_LIMIT", "1 to 4", set_size<&Settings::iov_limit, 1, kMaxSegments>},
     {"RMA_IOV_LIMIT", "1 to 4", set_size<&Settings::rma_iov_limit, 1, kMaxSegments>},
     {"CQ_SIZE", kPositive, set_size<&Settings::cq_size, 1>},
@@ -273,10 +341,36 @@ Settings narrowed(Settings settings, const fi_info& info) {
   return settings;
 }
 
-void describe_settings(const fi_provider& provider) {
+void describe_settings() {
+  // libfabric names a variable after its provider, and these keep their names under any other.
+  static fi_provider provider{};
+  provider.name = "strict";
   for (const Variable& variable : kVariables) {
     fi_param_define(&provider, variable.name, FI_PARAM_STRING, "%s", variable.expected);
   }
+}
+
+std::string provider_name() {
+  const char* name = std::getenv("FI_STRICT_NAME");
+  return name != nullptr && is_provider_name(name) ? name : "strict";
+}
+
+bool maps_devices_uncached() {
+  static const bool uncached = [] {
+    int monitor = 1;
+    int dmabuf = 1;
+    std::size_t entries = 1;
+    fi_param_get_bool(nullptr, "mr_cuda_cache_monitor_enabled", &monitor);
+    fi_param_get_size_t(nullptr, "mr_cache_max_count", &entries);
+    // Older releases of libfabric do not define this one.
+    const char* const use_dmabuf = "hmem_cuda_use_dmabuf";
+    if (fi_param_get_bool(nullptr, use_dmabuf, &dmabuf) == -FI_ENOENT) {
+      fi_param_define(nullptr, use_dmabuf, FI_PARAM_BOOL, "%s", kFlag);
+      fi_param_get_bool(nullptr, use_dmabuf, &dmabuf);
+    }
+    return (monitor == 0 || entries == 0) && dmabuf != 0;
+  }();
+  return uncached;
 }
 
 }  // namespace strict

@@ -5,13 +5,23 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
-
-struct fi_provider;
+#include <optional>
+#include <string>
+#include <vector>
 
 namespace strict {
 
 /// The most segments, local or remote, that any setting allows in one operation.
 inline constexpr std::size_t kMaxSegments = 4;
+
+/// An entry of FI_STRICT_NICS.
+struct NicSetting {
+  std::string name;
+  std::optional<fi_pci_attr> pci;
+  std::string interface;
+};
+
+enum class Dmabuf { on, off, misread };
 
 /// The NIC to imitate and the faults to inject. docs/strict-provider.md describes each field.
 struct Settings {
@@ -24,10 +34,14 @@ struct Settings {
   bool read_after_write = true;
   bool wait_fd = true;
   bool disconnect_on_error = false;
+  bool only_eio = false;
+  bool cxi_controls = false;
+  Dmabuf dmabuf = Dmabuf::on;
   bool abort_on_breach = true;
   std::size_t key_size = 8;
   std::size_t max_msg_size = std::numeric_limits<std::size_t>::max();
   std::size_t tx_size = 1024;
+  std::size_t most_tx_size = 16384;
   std::size_t rx_size = 1024;
   std::size_t iov_limit = kMaxSegments;
   std::size_t rma_iov_limit = kMaxSegments;
@@ -36,6 +50,11 @@ struct Settings {
   std::size_t cm_data_size = 256;
   std::size_t cq_size = std::numeric_limits<std::size_t>::max();
   std::size_t write_delay_ms = 100;
+  std::size_t ep_cnt = 65536;
+  std::vector<NicSetting> nics{};
+  bool null = false;
+  bool key_cache = false;
+  bool cxi_uncached_bug = false;
 
   std::size_t seed = 1;
   double eagain_rate = 0;
@@ -62,6 +81,17 @@ Settings read_settings();
 Settings narrowed(Settings settings, const fi_info& info);
 
 /// Makes `fi_info -e` list the variables.
-void describe_settings(const fi_provider& provider);
+void describe_settings();
+
+/// The name to register under.
+std::string provider_name();
+
+/// Whether libfabric's settings make cxi map a GPU's dma-buf without its cache. As in libfabric,
+/// they are read once, so the first call must come while the provider is being loaded.
+bool maps_devices_uncached();
+
+inline bool misplaces_devices(const Settings& settings) {
+  return settings.cxi_uncached_bug && maps_devices_uncached();
+}
 
 }  // namespace strict

@@ -71,9 +71,6 @@ Info find_tcp(const char* node, const char* service, std::uint64_t flags, const 
     wanted->addr_format = hints->addr_format;
     set_address(wanted->src_addr, wanted->src_addrlen, hints->src_addr, hints->src_addrlen);
     set_address(wanted->dest_addr, wanted->dest_addrlen, hints->dest_addr, hints->dest_addrlen);
-    if (hints->domain_attr != nullptr) {
-      set_name(wanted->domain_attr->name, hints->domain_attr->name);
-    }
     if (hints->fabric_attr != nullptr) {
       set_name(wanted->fabric_attr->name, hints->fabric_attr->name);
     }
@@ -100,12 +97,67 @@ TcpEvents::TcpEvents(fid_fabric& fabric) {
   queue_.reset(opened);
 }
 
-void TcpEvents::dispatch() {
-  for (TcpEvent event; const fid* source = read(event); event = {}) {
-    if (const auto found = handlers_.find(source); found != handlers_.end()) {
-      const Handler handler = found->second;  // A copy, as it may change the subscriptions.
-      handler(event);
+void TcpEvents::subscribe(const fid* source, const Nic& nic, Handler handler) {
+  subscribers_[source] = {&nic, std::move(handler)};
+}
+
+std::vector<Info> TcpEvents::unsubscribe(const fid* source) {
+  subscribers_.erase(source);
+  std::vector<Info> requests;
+  for (Held& each : held_) {
+    if (each.source == source && each.event.request) {
+      requests.push_back(std::move(each.event.request));
     }
+  }
+  held_.remove_if([&](const Held& each) { return each.source == source; });
+  return requests;
+}
+
+bool TcpEvents::is_silent(const fid* source) const {
+  return subscribers_.at(source).nic->state() == LinkState::silent;
+}
+
+int TcpEvents::call(const fid* source, std::function<int()> action) {
+  if (!is_silent(source)) {
+    return action();
+  }
+  held_.push_back({source, {}, std::move(action)});
+  return 0;
+}
+
+void TcpEvents::raise(const fid* source, TcpEvent event) {
+  if (!subscribers_.contains(source)) {
+    return;
+  }
+  if (is_silent(source)) {
+    held_.push_back({source, std::move(event), nullptr});
+    return;
+  }
+  // A copy, as it may change the subscriptions.
+  const Handler handler = subscribers_.at(source).handler;
+  handler(event);
+}
+
+bool TcpEvents::is_due() const {
+  return std::ranges::any_of(held_, [&](const Held& each) { return !is_silent(each.source); });
+}
+
+void TcpEvents::dispatch() {
+  if (is_due()) {
+    // What is still silent goes back into the list.
+    for (Held& each : std::exchange(held_, {})) {
+      if (!each.action) {
+        raise(each.source, std::move(each.event));
+      } else if (subscribers_.contains(each.source)) {
+        each.event.error = -call(each.source, std::move(each.action));
+        if (each.event.error != 0) {
+          raise(each.source, std::move(each.event));
+        }
+      }
+    }
+  }
+  for (TcpEvent event; const fid* source = read(event);) {
+    raise(source, std::exchange(event, {}));
   }
 }
 
@@ -142,14 +194,16 @@ TcpListener::TcpListener(fid_fabric& fabric, fi_info& info) {
 
 TcpListener::~TcpListener() {
   if (events_ != nullptr) {
-    events_->unsubscribe(&listener_->fid);
+    for (const Info& request : events_->unsubscribe(&listener_->fid)) {
+      fi_reject(listener_.get(), request->handle, nullptr, 0);
+    }
   }
 }
 
-void TcpListener::listen(TcpEvents& events, TcpEvents::Handler on_request) {
+void TcpListener::listen(TcpEvents& events, const Nic& nic, TcpEvents::Handler on_request) {
   check(fi_pep_bind(listener_.get(), events.queue(), 0));
   events_ = &events;
-  events.subscribe(&listener_->fid, std::move(on_request));
+  events.subscribe(&listener_->fid, nic, std::move(on_request));
   check(fi_listen(listener_.get()));
 }
 

@@ -8,10 +8,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <list>
 #include <memory>
 #include <unordered_map>
 #include <vector>
 
+#include "nic.hpp"
 #include "object.hpp"
 
 namespace strict {
@@ -43,7 +45,8 @@ void set_name(char*& field, const char* name);
 /// The size of an IPv4 or IPv6 socket address, else 0.
 std::size_t address_size(const void* address);
 
-/// tcp's connected endpoints for the addresses and names in `hints`, even if FI_PROVIDER hides tcp.
+/// tcp's connected endpoints for the addresses and fabric in `hints`, even if FI_PROVIDER hides
+/// tcp.
 Info find_tcp(const char* node, const char* service, std::uint64_t flags, const fi_info* hints);
 
 /// The tcp entry under one of this provider's entries.
@@ -53,11 +56,12 @@ Info tcp_under(const fi_info& info);
 struct TcpEvent {
   std::uint32_t type = 0;
   int error = 0;
-  Info request;
-  std::vector<std::byte> data;
+  Info request{};
+  std::vector<std::byte> data{};
 };
 
-/// A tcp event queue that passes each event to the handler of its endpoint.
+/// A tcp event queue that passes each event to the handler of its endpoint, and holds it back while
+/// the link of that endpoint is silent.
 class TcpEvents : Pinned {
  public:
   using Handler = std::function<void(TcpEvent&)>;
@@ -65,15 +69,39 @@ class TcpEvents : Pinned {
   explicit TcpEvents(fid_fabric& fabric);
 
   [[nodiscard]] fid* queue() const { return &queue_->fid; }
-  void subscribe(const fid* source, Handler handler) { handlers_[source] = std::move(handler); }
-  void unsubscribe(const fid* source) { handlers_.erase(source); }
+  void subscribe(const fid* source, const Nic& nic, Handler handler);
+  /// Returns the connection requests that were still held back.
+  std::vector<Info> unsubscribe(const fid* source);
+
+  /// Makes a call that sends something, such as fi_connect, once the link of `source` is not
+  /// silent. If the call had to wait, its failure becomes an event.
+  int call(const fid* source, std::function<int()> action);
+  /// Passes on an event as if tcp had reported it.
+  void raise(const fid* source, TcpEvent event);
+
   void dispatch();
+  /// Whether a link has returned whose calls or events are held back.
+  [[nodiscard]] bool is_due() const;
 
  private:
+  struct Subscriber {
+    const Nic* nic;
+    Handler handler;
+  };
+
+  /// An event, or a call if `action` is set.
+  struct Held {
+    const fid* source;
+    TcpEvent event;
+    std::function<int()> action;
+  };
+
   const fid* read(TcpEvent& event);
+  [[nodiscard]] bool is_silent(const fid* source) const;
 
   Owned<fid_eq> queue_;
-  std::unordered_map<const fid*, Handler> handlers_;
+  std::unordered_map<const fid*, Subscriber> subscribers_;
+  std::list<Held> held_;
 };
 
 /// A tcp passive endpoint.
@@ -83,7 +111,7 @@ class TcpListener : Pinned {
   ~TcpListener();
 
   [[nodiscard]] fid_pep* get() const { return listener_.get(); }
-  void listen(TcpEvents& events, TcpEvents::Handler on_request);
+  void listen(TcpEvents& events, const Nic& nic, TcpEvents::Handler on_request);
 
  private:
   Owned<fid_pep> listener_;

@@ -6,8 +6,23 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <unordered_set>
 
 namespace strict {
+namespace {
+
+struct WaitObjects {
+  std::mutex mutex;
+  std::unordered_set<WaitObject*> open;
+};
+
+// Never destroyed, as a program may close its queues after static destructors have run.
+WaitObjects& wait_objects() {
+  static auto* const all = new WaitObjects;
+  return *all;
+}
+
+}  // namespace
 
 FileDescriptor::FileDescriptor(int number) : number_(number) {
   if (number < 0) {
@@ -26,6 +41,22 @@ WaitObject::WaitObject(fi_wait_obj kind, bool offers_fd)
     throw Failure(-FI_ENOSYS);
   }
   watch(signal_.get());
+  const std::scoped_lock held(wait_objects().mutex);
+  wait_objects().open.insert(this);
+}
+
+WaitObject::~WaitObject() {
+  const std::scoped_lock held(wait_objects().mutex);
+  wait_objects().open.erase(this);
+}
+
+void WaitObject::wake_all() {
+  const std::scoped_lock held(wait_objects().mutex);
+  for (WaitObject* each : wait_objects().open) {
+    // In this order, so that a reset() in between leaves no signal behind for good.
+    eventfd_write(each->signal_.get(), 1);
+    each->woken_with_all_ = true;
+  }
 }
 
 void WaitObject::watch(int descriptor) {
@@ -49,7 +80,8 @@ void WaitObject::wake() {
 }
 
 void WaitObject::reset() {
-  if (std::exchange(awake_, false)) {
+  const bool with_all = woken_with_all_.exchange(false);
+  if (std::exchange(awake_, false) || with_all) {
     eventfd_t count = 0;
     eventfd_read(signal_.get(), &count);
   }

@@ -2,6 +2,7 @@
 
 #include <rdma/fi_eq.h>
 
+#include <atomic>
 #include <chrono>
 #include <mutex>
 
@@ -26,6 +27,10 @@ class WaitObject : Pinned {
  public:
   /// Fails for a `kind` other than none, unspecified or, if `offers_fd`, a descriptor.
   WaitObject(fi_wait_obj kind, bool offers_fd);
+  ~WaitObject();
+
+  /// Wakes every queue of the process. It needs no fabric's lock.
+  static void wake_all();
 
   void watch(int descriptor);
   void watch(fid* tcp_queue);
@@ -69,6 +74,7 @@ class WaitObject : Pinned {
   FileDescriptor set_;
   FileDescriptor signal_;
   bool awake_ = false;
+  std::atomic<bool> woken_with_all_ = false;
   bool interrupted_ = false;
 };
 

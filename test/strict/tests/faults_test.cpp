@@ -38,6 +38,22 @@ TEST_CASE("The Nth RMA operation fails, and no other") {
   CHECK(outcomes_of_reads("FAIL_RMA_NTH=3", EITHER_TYPE, 5) == std::vector{0, 0, FI_EIO, 0, 0});
 }
 
+TEST_CASE("A failure has the provider's own words, and on verbs and cxi only FI_EIO") {
+  const auto [profile, refusal] = GENERATE(table<std::string, int>(
+      {{"none", FI_EACCES}, {"efa", FI_EACCES}, {"verbs", FI_EIO}, {"cxi", FI_EIO}}));
+  Rig rig("FAIL_RMA_NTH=1 NICS=nic0 PROFILE=" + profile, FI_EP_UNSPEC);
+  ok(post(rig.client, rig.rma()));
+  const Finished injected = rig.next_finished(rig.client);
+  CHECK(injected.error == FI_EIO);
+  CHECK(injected.words == "injected failure (nic0)");
+
+  rig.their_region.reset();
+  ok(post(rig.client, rig.rma()));
+  const Finished refused = rig.next_finished(rig.client);
+  CHECK(refused.error == refusal);
+  CHECK(refused.words == "remote access error (nic0)");
+}
+
 TEST_CASE("Completions are reordered only on request, and none is lost") {
   const bool reorder = GENERATE(true, false);
   Rig rig(reorder ? "REORDER=1" : "", EITHER_TYPE);

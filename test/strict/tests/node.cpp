@@ -27,11 +27,12 @@ void ok(ssize_t result) {
   }
 }
 
-Owned<fi_info> make_hints(fi_ep_type type) {
+Owned<fi_info> make_hints(fi_ep_type type, const char* nic) {
   Owned<fi_info> hints(fi_allocinfo());
   hints->caps = FI_RMA | FI_MSG;
   hints->mode = FI_CONTEXT | FI_CONTEXT2 | FI_RX_CQ_DATA;
   hints->ep_attr->type = type;
+  hints->domain_attr->name = nic == nullptr ? nullptr : strdup(nic);
   hints->domain_attr->threading = FI_THREAD_SAFE;
   hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY |
                                 FI_MR_ENDPOINT | FI_MR_RAW | FI_MR_HMEM;
@@ -46,11 +47,11 @@ Owned<fi_info> find(const fi_info& hints) {
   return Owned<fi_info>(result == 0 ? found : nullptr);
 }
 
-Node::Node(fi_ep_type type) {
-  const Owned<fi_info> hints = make_hints(type);
+Node::Node(fi_ep_type type, const char* nic) {
+  const Owned<fi_info> hints = make_hints(type, nic);
   hints->caps |= FI_HMEM;
   if (info = find(*hints); !info) {
-    info = find(*make_hints(type));
+    info = find(*make_hints(type, nic));
   }
   ok(info ? 0 : -FI_ENODATA);
   fabric = opened<fid_fabric>([&](auto out) { return fi_fabric(info->fabric_attr, out, nullptr); });
@@ -123,7 +124,10 @@ void Node::poll() {
   } else if (count == -FI_EAVAIL) {
     fi_cq_err_entry failed{};
     ok(fi_cq_readerr(queue.get(), &failed, 0));
-    finished.push_back({failed.op_context, failed.err, failed.flags, failed.len, failed.data});
+    std::array<char, 128> text{};
+    finished.push_back({failed.op_context, failed.err, failed.flags, failed.len, failed.data,
+                        fi_cq_strerror(queue.get(), failed.prov_errno, failed.err_data, text.data(),
+                                       text.size())});
   }
 
   alignas(fi_eq_cm_entry) std::array<char, 512> bytes{};
@@ -140,6 +144,7 @@ void Node::poll() {
     ok(fi_eq_readerr(event_queue.get(), &failed, 0));
     event.source = failed.fid;
     event.error = failed.err;
+    event.words = fi_eq_strerror(event_queue.get(), failed.prov_errno, failed.err_data, nullptr, 0);
     event.data.assign(static_cast<const char*>(failed.err_data), failed.err_data_size);
     events.push_back(std::move(event));
   }

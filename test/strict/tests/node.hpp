@@ -34,7 +34,7 @@ template <class Object>
 using Owned = std::unique_ptr<Object, Closer>;
 
 /// Hints that offer every mode.
-Owned<fi_info> make_hints(fi_ep_type type = FI_EP_UNSPEC);
+Owned<fi_info> make_hints(fi_ep_type type = FI_EP_UNSPEC, const char* nic = nullptr);
 
 /// What fi_getinfo finds on loopback, or null.
 Owned<fi_info> find(const fi_info& hints);
@@ -45,6 +45,8 @@ struct Finished {
   std::uint64_t flags = 0;
   std::size_t size = 0;
   std::uint64_t data = 0;
+  /// What fi_cq_strerror says of a failure.
+  std::string words{};
 };
 
 struct Event {
@@ -53,13 +55,15 @@ struct Event {
   fid* source = nullptr;
   Owned<fi_info> request;
   std::string data;
+  std::string words;
 };
 
 using Address = std::array<char, 64>;
 
 /// One side: a domain with its queues and an endpoint.
 struct Node {
-  explicit Node(fi_ep_type type);
+  /// Without `nic`, it takes the first.
+  explicit Node(fi_ep_type type, const char* nic = nullptr);
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
   ~Node();

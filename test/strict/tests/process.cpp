@@ -1,5 +1,6 @@
 #include "process.hpp"
 
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -10,6 +11,7 @@
 #include <filesystem>
 #include <random>
 #include <sstream>
+#include <stdexcept>
 #include <system_error>
 
 namespace strict_test {
@@ -25,6 +27,28 @@ std::uint8_t* map(std::size_t size, int protection, int flags, int file) {
   void* pages = mmap(nullptr, size, protection, flags, file, 0);
   expect(pages != MAP_FAILED, "mmap");
   return static_cast<std::uint8_t*>(pages);
+}
+
+std::filesystem::path own_folder() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path();
+}
+
+void set_variables(const std::string& prefix, const std::string& assignments) {
+  std::istringstream words(assignments);
+  for (std::string word; words >> word;) {
+    const std::size_t equals = word.find('=');
+    setenv((prefix + word.substr(0, equals)).c_str(), word.substr(equals + 1).c_str(), 1);
+  }
+}
+
+template <class Function>
+Function* exported(const char* name) {
+  void* provider = dlopen((own_folder() / "libstrict-fi.so").c_str(), RTLD_NOW | RTLD_NOLOAD);
+  void* function = provider == nullptr ? nullptr : dlsym(provider, name);
+  if (function == nullptr) {
+    throw std::runtime_error(std::string("the provider does not export ") + name);
+  }
+  return reinterpret_cast<Function*>(function);
 }
 
 class RedirectedStderr {
@@ -54,14 +78,29 @@ void configure(const std::string& settings) {
   for (const std::string& name : stale) {
     unsetenv(name.c_str());
   }
-  const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-  setenv("FI_PROVIDER_PATH", folder.c_str(), 1);
+  setenv("FI_PROVIDER_PATH", own_folder().c_str(), 1);
   setenv("FI_PROVIDER", "strict", 1);
-  std::istringstream words("ON_BREACH=error " + settings);
-  for (std::string word; words >> word;) {
-    const std::size_t equals = word.find('=');
-    setenv((prefix + word.substr(0, equals)).c_str(), word.substr(equals + 1).c_str(), 1);
-  }
+  set_variables(prefix, "ON_BREACH=error " + settings);
+}
+
+std::uint64_t counted(const char* what, const char* nic) {
+  return exported<std::uint64_t(const char*, const char*)>("strict_count")(what, nic);
+}
+
+void set_link(const char* nic, const char* state) {
+  exported<void(const char*, const char*)>("strict_set_link")(nic, state);
+}
+
+std::string run_alone(const std::string& test_case, const std::string& variables) {
+  return stderr_of([&] {
+    wait_for_child(start_child([&] {
+      configure("");
+      unsetenv("FI_PROVIDER");
+      set_variables("", variables);
+      dup2(STDERR_FILENO, STDOUT_FILENO);
+      return execl("/proc/self/exe", "strict-test", test_case.c_str(), nullptr);
+    }));
+  });
 }
 
 std::string stderr_of(const std::function<void()>& action) {
@@ -103,17 +142,17 @@ Pages::Pages(std::size_t size, Kind kind) : kind_(kind) {
     view_ = {pointer_, size};
     return;
   }
-  const int file = memfd_create("yonder-sim", MFD_CLOEXEC);
-  expect(file >= 0 && ftruncate(file, static_cast<off_t>(size)) == 0, "memfd_create");
-  pointer_ = map(size, PROT_NONE, MAP_SHARED, file);
-  view_ = {map(size, PROT_READ | PROT_WRITE, MAP_SHARED, file), size};
-  close(file);
+  file_ = memfd_create("yonder-sim", MFD_CLOEXEC);
+  expect(file_ >= 0 && ftruncate(file_, static_cast<off_t>(size)) == 0, "memfd_create");
+  pointer_ = map(size, PROT_NONE, MAP_SHARED, file_);
+  view_ = {map(size, PROT_READ | PROT_WRITE, MAP_SHARED, file_), size};
 }
 
 Pages::~Pages() {
   munmap(view_.data(), view_.size());
   if (kind_ == Kind::device) {
     munmap(pointer_, view_.size());
+    close(file_);
   }
 }
 

@@ -13,10 +13,17 @@ fi_ep_type configured(const std::string& settings, fi_ep_type type) {
   return type;
 }
 
+const char* owner_nic(const std::string& settings) {
+  return settings.find(kTwoNics) == std::string::npos ? nullptr : "far";
+}
+
 }  // namespace
 
 Rig::Rig(const std::string& settings, fi_ep_type type, std::size_t size, Pages::Kind kind)
-    : own(size, kind), theirs(size, kind), client(configured(settings, type)), owner(type) {
+    : own(size, kind),
+      theirs(size, kind),
+      client(configured(settings, type)),
+      owner(type, owner_nic(settings)) {
   client.connect(owner.listen());
   if (client.is_connected_type()) {
     owner.accept(next_event(owner));
@@ -48,6 +55,11 @@ void Rig::poll_until(const std::function<bool()>& is_done) {
     client.poll();
     std::this_thread::yield();
   }
+}
+
+void Rig::poll_for(std::chrono::milliseconds time) {
+  const auto end = std::chrono::steady_clock::now() + time;
+  poll_until([&] { return std::chrono::steady_clock::now() > end; });
 }
 
 Finished Rig::next_finished(Node& node) {
@@ -85,6 +97,12 @@ std::string Rig::complaint_about(const Rma& operation) {
   std::string text = stderr_of([&] { error = run(operation); });
   CHECK(error != 0);
   return text;
+}
+
+void check_alone(const std::string& test_case, const std::string& variables) {
+  const std::string output = run_alone(test_case, variables);
+  CAPTURE(variables, output);
+  CHECK(output.find("All tests passed") != std::string::npos);
 }
 
 void check_breach(const std::string& text, const std::string& rule, const std::string& detail) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <string>
 
@@ -11,6 +12,9 @@ namespace strict_test {
 /// Runs the rest of the test once for each endpoint type.
 #define EITHER_TYPE GENERATE(FI_EP_MSG, FI_EP_RDM)
 
+/// The setting that puts a rig's client on the NIC "near", and its owner on "far".
+inline constexpr const char* kTwoNics = "NICS=near,far";
+
 /// Two connected nodes in this process, each with a region. Only the owner's holds a pattern.
 struct Rig {
   Rig(const std::string& settings, fi_ep_type type, std::size_t size = 4096,
@@ -20,6 +24,7 @@ struct Rig {
   Rma rma(std::uint64_t action = FI_READ);
 
   void poll_until(const std::function<bool()>& is_done);
+  void poll_for(std::chrono::milliseconds time);
   Finished next_finished(Node& node);
   Event next_event(Node& node);
 
@@ -39,6 +44,9 @@ struct Rig {
   Owned<fid_mr> their_region;
   fi_rma_iov target{};
 };
+
+/// Checks that run_alone() passes.
+void check_alone(const std::string& test_case, const std::string& variables);
 
 /// Checks that `text` is one line that names `rule` and contains `detail`.
 void check_breach(const std::string& text, const std::string& rule, const std::string& detail);

@@ -92,6 +92,31 @@ TEST_CASE("Hints that cannot be met find nothing") {
   CHECK(!find(*hints));
 }
 
+TEST_CASE("Hints raise the transmit queue, and an endpoint gets the size of its entry") {
+  const auto hints = make_hints();
+  const auto size_for = [&](const std::string& settings, std::size_t asked) {
+    configure(settings);
+    hints->tx_attr->size = asked;
+    const auto found = find(*hints);
+    return found ? found->tx_attr->size : 0;
+  };
+  CHECK(size_for("PROFILE=verbs", 0) == 384);
+  CHECK(size_for("PROFILE=verbs", 16384) == 16384);
+  CHECK(size_for("PROFILE=cxi", 16384) == 16384);
+  CHECK(size_for("PROFILE=verbs", 16385) == 0);
+  CHECK(size_for("PROFILE=efa", 4097) == 0);
+  CHECK(size_for("PROFILE=verbs TX_SIZE=500", 501) == 0);
+
+  Rig rig("NULL=1", FI_EP_RDM);
+  rig.client.info->tx_attr->size = 3000;
+  rig.client.endpoint = rig.client.open_endpoint(*rig.client.info);
+  int posted = 0;
+  while (post(rig.client, rig.rma()) == 0) {
+    ++posted;
+  }
+  CHECK(posted == 3000);
+}
+
 TEST_CASE("Hints without FI_RX_CQ_DATA get no CQ data") {
   configure("RX_CQ_DATA=1");
   const auto hints = make_hints();
@@ -146,7 +171,8 @@ TEST_CASE("A bad setting is named, and finds nothing") {
       GENERATE("PROFILE=ib", "MR_MODE=128", "MR_MODE=local,remote", "MR_MODE=-1", "KEY_SIZE=6",
                "KEY_SIZE=16", "TX_SIZE=0", "TX_SIZE=4x", "MAX_MSG_SIZE=99999999999G", "IOV_LIMIT=5",
                "EAGAIN_RATE=50", "EAGAIN_RATE=0.5x", "REORDER=maybe", "ON_BREACH=warn",
-               "EP_TYPE=dgram", "CONTEXT=3", "MRMODE=local");
+               "EP_TYPE=dgram", "CONTEXT=3", "MRMODE=local", "NAME=tcp", "NICS=a,a",
+               "NICS=a@19:00.0", "NICS=a/", "EP_CNT=0", "DMABUF=maybe");
   configure(setting);
   const std::string text = stderr_of([] { CHECK(!find(*make_hints())); });
   CAPTURE(text);

@@ -161,7 +161,7 @@ TEST_CASE("A bad key, range or right is an ordinary error") {
 TEST_CASE("Like verbs, the verbs profile disconnects after a refused access") {
   Rig rig("PROFILE=verbs", FI_EP_MSG);
   rig.their_region.reset();
-  CHECK(rig.run(rig.rma()) == FI_EACCES);
+  CHECK(rig.run(rig.rma()) == FI_EIO);
   CHECK(rig.next_event(rig.owner).type == FI_SHUTDOWN);
   CHECK(rig.next_event(rig.client).type == FI_SHUTDOWN);
   CHECK(rig.run(rig.rma()) == FI_ENOTCONN);
