@@ -7,22 +7,12 @@
 
 #include "base/error.hpp"
 #include "control/handshake.hpp"
+#include "control/negotiation.hpp"
 
 namespace yonder::control {
 namespace {
 
 using namespace std::chrono_literals;
-
-template <typename Offers>
-std::string describe(const Offers& offers, const std::string& restriction) {
-  std::vector<std::string> names;
-  names.reserve(offers.size());
-  for (const auto& offer : offers) {
-    names.push_back(offer.name);
-  }
-  return base::concat(names.empty() ? "none" : base::join(names, ", "),
-                      restriction.empty() ? "" : base::concat(" (under ", restriction, ")"));
-}
 
 class Acceptor;
 
@@ -47,7 +37,8 @@ class Acceptor final : public base::Task {
         place_(reception_->unproven.insert(reception_->unproven.end(), this)) {}
 
   void fail(const Error& why) noexcept override {
-    if (!session_) {
+    // A health probe connects and leaves without a word.
+    if (!session_ && has_spoken_) {
       node_.log(LogLevel::warn, "turned away ",
                 base::Address::remote_end(handshake_.channel->socket().get()).text(), ": ",
                 why.what());
@@ -75,7 +66,7 @@ class Acceptor final : public base::Task {
 
   bool on_readable() override {
     wire::Channel& channel = *handshake_.channel;
-    channel.fill(reactor().now());
+    has_spoken_ |= channel.fill(reactor().now()) > 0;
     while (phase_ < Phase::proven) {
       const auto message = channel.next();
       if (!message) {
@@ -119,14 +110,18 @@ class Acceptor final : public base::Task {
     std::shared_ptr<Session> session;
     if (offer_.lane == 0) {
       profile_ = wire::decode<wire::Profile>(in);
+      wish_ = wire::decode<wire::RailWish>(in);
       session = reception_->make_session(handshake_.other_end.text());
       reception_->roster.add(session);
       offer_.session = base::random_secret();
       reception_->roster.make_joinable(session, offer_.session);
     } else {
+      wanted_ = wire::decode<wire::Added<wire::WantedLane>>(in).value;
+      wanted_.index = offer_.lane;
       session = reception_->roster.find_joinable(offer_.session);
-      in.require(session && offer_.lane < wire::limit::lanes && session->claim_lane(offer_.lane),
-                 "it joins an unknown lane");
+      in.require(
+          session && offer_.lane < wire::limit::lane_numbers && session->lanes().claim(offer_.lane),
+          "it joins an unknown lane");
     }
     session_ = std::move(session);
     session_->add_watcher(shared_from_this());
@@ -136,7 +131,7 @@ class Acceptor final : public base::Task {
   }
 
   void admit() {
-    base::require_of_peer(offer_.lane == 0 || offer_.lane < session_->terms().lanes,
+    base::require_of_peer(offer_.lane == 0 || session_->lanes().learn(wanted_),
                           "it joins an unknown lane");
     phase_ = Phase::busy;
     offload(
@@ -146,49 +141,21 @@ class Acceptor final : public base::Task {
 
   void prepare() {
     require_spare_descriptors();
-    terms_ = offer_.lane == 0 ? handshake_.propose() : nullptr;
-    rail_ = choose_rail();
-    if (terms_) {
-      terms_->provider = rail_->provider().offer.name;
-      terms_->secret = offer_.session;
-      handshake_.agree(*terms_, profile_);
-      new_session_ = wire::encode(wire::NewSession{terms_->secret, terms_->provider_fallback_reason,
-                                                   handshake_.profile(*terms_)});
+    if (offer_.lane != 0) {
+      const unsigned number = session_->lanes().rail_of(offer_.lane);
+      rail_ = node_.rails().for_lane(session_->terms().group.on_rail(number), number);
+      return rail_->listen();
     }
-  }
-
-  /// Opens the best provider that both sides have.
-  std::shared_ptr<fabric::Rail> choose_rail() {
-    const bool same_host = !terms_ || profile_.host == host_identity();
-    std::vector<fabric::Offer> ours;
-    std::vector<std::string> problems;
-    for (const fabric::Provider& provider : node_.candidates(handshake_.own_end, offer_.lane)) {
-      ours.push_back(provider.offer);
-      const auto theirs =
-          std::ranges::find(offer_.providers, provider.offer.name, &wire::OfferedProvider::name);
-      if (theirs == offer_.providers.end()) {
-        continue;
-      }
-      if (std::string conflict = provider.offer.conflict_with(from_wire(*theirs), same_host);
-          !conflict.empty()) {
-        problems.push_back(std::move(conflict));
-        continue;
-      }
-      try {
-        std::shared_ptr<fabric::Rail> rail = node_.rails().for_lane(provider, offer_.lane);
-        rail->listen();
-        return rail;
-      } catch (const Error& failure) {
-        problems.push_back(base::concat(provider.offer.name, " did not open: ", failure.what()));
-        if (terms_) {
-          terms_->provider_fallback_reason = base::reason(problems.back());
-        }
-      }
-    }
-    base::fail(ErrorCode::no_provider, "no provider in common: the connecting side has ",
-               describe(offer_.providers, offer_.restriction), " and the listening side has ",
-               describe(ours, node_.providers().restriction()), "; ",
-               problems.empty() ? "set FI_PROVIDER alike on both" : base::join(problems, "; "));
+    terms_ = handshake_.propose();
+    terms_->secret = offer_.session;
+    handshake_.agree(*terms_, profile_);
+    const wire::Profile ours = handshake_.profile(*terms_);
+    wire::RailPlan plan;
+    rail_ =
+        choose_provider(node_, handshake_.own_end, {offer_, profile_, wish_}, ours, *terms_, plan);
+    new_session_ = wire::encode(
+        wire::NewSession{terms_->secret, terms_->provider_fallback_reason, ours}, plan);
+    note_shortfalls(node_, handshake_.own_end, *terms_);
   }
 
   void hand_over() {
@@ -215,8 +182,11 @@ class Acceptor final : public base::Task {
   const base::Time deadline_;
   std::optional<std::list<Acceptor*>::iterator> place_;
   Phase phase_ = Phase::fresh;
+  bool has_spoken_ = false;
   wire::Offer offer_;
   wire::Profile profile_;
+  wire::RailWish wish_;
+  wire::WantedLane wanted_;
   std::shared_ptr<Session> session_;
 
   // The executor sets these while the phase is busy.

@@ -4,12 +4,17 @@
 
 #include "base/error.hpp"
 #include "control/handshake.hpp"
+#include "control/negotiation.hpp"
+#include "control/racing_connect.hpp"
 
 namespace yonder::control {
 namespace {
 
-/// Opens one lane. For the first lane it stays until the session is ready, so that it can try the
-/// next provider if the chosen one fails to connect.
+/// A provider that fails on this many NICs is unlikely to work on the others.
+constexpr unsigned nics_to_try = 2;
+
+/// Opens one lane. For the first lane it stays until the session is ready, so that it can try
+/// another NIC or the next provider if the chosen one fails to connect.
 class Dialer final : public base::Task {
  public:
   Dialer(std::shared_ptr<Session> session, unsigned index, base::Time started, Duration timeout)
@@ -43,11 +48,14 @@ class Dialer final : public base::Task {
   }
 
   base::Time on_tick(base::Time now) override {
+    if (phase_ == Phase::connecting) {
+      activate();
+    }
     if (now < deadline_ || (phase_ == Phase::handed_over && session_->ready())) {
       return deadline_;
     }
     if (is_first() && !handshake_) {
-      give_up(connect_failure_.value_or(base::connect_error(session_->address(), ETIMEDOUT)));
+      give_up(race_ ? race_->failure() : base::connect_error(session_->address(), ETIMEDOUT));
       return base::Time::max();
     }
     base::fail(ErrorCode::timed_out, "no answer within ", base::in_seconds(timeout_),
@@ -90,40 +98,38 @@ class Dialer final : public base::Task {
   void resolve() {
     if (!is_first()) {
       addresses_ = {session_->terms().address};
-      return connect_next();
+    }
+    if (!addresses_.empty()) {
+      return start_race();
     }
     blocking([this] { addresses_ = base::Address::resolve(session_->address()); },
-             [this] { connect_next(); });
+             [this] { start_race(); });
   }
 
-  void connect_next() {
-    unwatch();
-    for (; next_address_ < addresses_.size(); ++next_address_) {
-      try {
-        socket_ = base::start_connecting(addresses_[next_address_], session_->address());
-        watch(socket_, false, true);
-        phase_ = Phase::connecting;
-        return;
-      } catch (const Error& failure) {
-        connect_failure_ = connect_failure_.value_or(failure);
-      }
-    }
-    give_up(*connect_failure_);
+  void start_race() {
+    race_.emplace(addresses_, session_->address());
+    phase_ = Phase::connecting;
+    check_connection();
   }
 
   void check_connection() {
+    unwatch();
+    std::optional<RacingConnect::Winner> winner;
     try {
-      if (!base::has_connected(socket_, session_->address())) {
-        return;
-      }
+      winner = race_->advance(reactor().now());
     } catch (const Error& failure) {
-      connect_failure_ = connect_failure_.value_or(failure);
-      ++next_address_;
-      return connect_next();
+      return give_up(failure);
     }
-    handshake_.emplace(node_, Role::dialer, std::move(socket_));
+    if (!winner) {
+      watch(race_->newest(), false, true);
+      return reactor().tick_by(race_->due(reactor().now()));
+    }
+    race_.reset();
+    addresses_ = {winner->address};
+    handshake_.emplace(node_, Role::dialer, std::move(winner->socket));
     handshake_->greet();
     phase_ = Phase::greeted;
+    activate();
   }
 
   // Each side sends one message and waits, so there is never a second one to read.
@@ -149,50 +155,64 @@ class Dialer final : public base::Task {
 
   void make_offer() {
     require_spare_descriptors();
-    candidates_ = node_.candidates(handshake_->own_end, index_);
-    std::erase_if(candidates_, [&](const fabric::Provider& provider) {
-      const std::string& name = provider.offer.name;
-      return is_first() ? std::ranges::count(avoided_, name) > 0
-                        : name != session_->terms().provider;
-    });
     wire::Offer offer{.lane = static_cast<std::uint8_t>(index_),
-                      .session = is_first() ? base::Secret() : session_->terms().secret,
                       .restriction = node_.providers().restriction()};
-    for (const fabric::Provider& provider : candidates_) {
-      offer.providers.push_back(to_wire(provider.offer));
+    if (!is_first()) {
+      groups_ = {session_->terms().group};
+      offer.session = session_->terms().secret;
+      offer.providers = {to_wire(groups_.front().offer())};
+      offer_ = wire::encode(offer, session_->lanes().describe(index_));
+      return;
     }
-    terms_ = is_first() ? handshake_->propose() : nullptr;
-    offer_ = is_first() ? wire::encode(offer, handshake_->profile(*terms_)) : wire::encode(offer);
+    groups_ = node_.providers_for(handshake_->own_end);
+    std::erase_if(groups_, [&](const fabric::NicGroup& group) {
+      return std::ranges::count(avoided_, group.offer().name) > 0;
+    });
+    wire::RailWish wish{
+        {static_cast<std::uint8_t>((groups_.empty() ? 0 : groups_.front().first) + failed_nics_)}};
+    for (const fabric::NicGroup& group : groups_) {
+      offer.providers.push_back(to_wire(group.offer()));
+      wish.nic_counts.value.push_back(static_cast<std::uint8_t>(group.members.size()));
+    }
+    terms_ = handshake_->propose();
+    offer_ = wire::encode(offer, handshake_->profile(*terms_), wish);
   }
 
   void take_welcome(base::Reader& proven) {
     base::Reader in = handshake_->check_proof(proven);
     const auto welcome = wire::decode<wire::Welcome>(in);
-    const auto chosen = std::ranges::find(candidates_, welcome.provider,
-                                          [](const auto& entry) { return entry.offer.name; });
-    in.require(chosen != candidates_.end(), "it chose a provider that was not offered");
     const auto given = is_first() ? wire::decode<wire::NewSession>(in) : wire::NewSession();
-    provider_ = welcome.provider;
+    const bool has_plan = (given.profile.features.value & wire::rails) != 0;
+    const auto plan = has_plan ? wire::decode<wire::RailPlan>(in) : wire::RailPlan();
+    // A plan says which of several entries with one name is meant.
+    const auto chosen = std::ranges::find(
+        groups_.begin() + std::min<std::ptrdiff_t>(plan.choice, std::ssize(groups_)), groups_.end(),
+        welcome.provider, [](const fabric::NicGroup& group) { return group.offer().name; });
+    in.require(chosen != groups_.end(), "it chose a provider that was not offered");
+    provider_ = chosen->offer();
+    has_other_nics_ = has_plan && std::max<std::size_t>(plan.nics, chosen->members.size()) > 1;
     blocking(
-        [this, chosen, given] {
+        [this, chosen, given, plan] {
           if (is_first()) {
-            take_terms(given);
+            take_terms(*chosen, given, plan);
           }
-          rail_ = node_.rails().for_lane(*chosen, index_);
+          const unsigned number =
+              is_first() ? terms_->rail_of(0) : session_->lanes().rail_of(index_);
+          rail_ = node_.rails().for_lane(chosen->on_rail(number), number);
         },
         [this, welcome] { hand_over(welcome.invitation); });
   }
 
-  void take_terms(const wire::NewSession& given) {
-    terms_->provider = provider_;
+  void take_terms(const fabric::NicGroup& chosen, const wire::NewSession& given,
+                  const wire::RailPlan& plan) {
     terms_->secret = given.secret;
     terms_->provider_fallback_reason =
-        wire::located("at the peer, ", given.provider_fallback_reason);
-    if (!terms_->provider_fallback_reason && provider_failure_) {
-      terms_->provider_fallback_reason =
-          base::reason(avoided_.front(), " failed: ", provider_failure_->what());
-    }
+        provider_failure_ && !avoided_.empty()
+            ? base::reason(avoided_.front(), " failed: ", provider_failure_->what())
+            : wire::located("at the peer, ", given.provider_fallback_reason);
     handshake_->agree(*terms_, given.profile);
+    follow_choice(chosen, handshake_->profile(*terms_), given.profile, plan, *terms_);
+    note_shortfalls(node_, handshake_->own_end, *terms_);
   }
 
   void hand_over(const base::Bytes& invitation) {
@@ -210,18 +230,27 @@ class Dialer final : public base::Task {
   }
 
   void on_lane_failed(const Error& why) noexcept {
-    if (!is_first() || provider_.empty() || why.code() != ErrorCode::fabric_failure ||
-        session_->closed()) {
+    // The software providers share the network and its ports, so none cures another's time-out.
+    const bool is_curable =
+        provider_ && (why.code() == ErrorCode::fabric_failure ||
+                      (why.code() == ErrorCode::timed_out && has_other_nics_) ||
+                      (provider_->is_rdma && (why.code() == ErrorCode::timed_out ||
+                                              why.code() == ErrorCode::out_of_resources)));
+    if (!is_first() || !is_curable || session_->closed()) {
       return fail(why);
     }
-    // Both sides have this provider, but it failed to connect them, so the next one is tried.
     if (phase_ != Phase::handed_over) {
       handshake_->channel->close({why});
     }
-    avoided_.push_back(std::exchange(provider_, ""));
+    if (!has_other_nics_ || ++failed_nics_ == nics_to_try) {
+      avoided_.push_back(provider_->name);
+      failed_nics_ = 0;
+    }
+    provider_.reset();
     provider_failure_ = provider_failure_.value_or(why);
     handshake_.reset();
-    connect_next();
+    phase_ = Phase::starting;
+    activate();
   }
 
   const std::shared_ptr<Session> session_;
@@ -230,17 +259,18 @@ class Dialer final : public base::Task {
   const Duration timeout_;
   const base::Time deadline_;
   Phase phase_ = Phase::starting;
-  std::size_t next_address_ = 0;
-  base::Fd socket_;
-  std::optional<Error> connect_failure_;
+  std::optional<RacingConnect> race_;
   std::optional<Handshake> handshake_;
-  std::string provider_;
+  /// What was being tried when the lane failed.
+  std::optional<fabric::Offer> provider_;
+  bool has_other_nics_ = false;
+  unsigned failed_nics_ = 0;
   std::vector<std::string> avoided_;
   std::optional<Error> provider_failure_;
 
   // The executor sets these while the phase is busy.
   std::vector<base::Address> addresses_;
-  std::vector<fabric::Provider> candidates_;
+  std::vector<fabric::NicGroup> groups_;
   base::Bytes offer_;
   std::shared_ptr<Terms> terms_;
   std::shared_ptr<fabric::Rail> rail_;

@@ -7,6 +7,7 @@
 #include "base/clock.hpp"
 #include "base/mutex.hpp"
 #include "fabric/mr_cache.hpp"
+#include "fabric/topology.hpp"
 #include "wire/messages.hpp"
 
 namespace yonder::control {
@@ -44,6 +45,7 @@ class ExposedRegion {
   ExposedRegion(Descriptor description, const fabric::Range& range, std::shared_ptr<void> storage)
       : descriptor(std::move(description)),
         mr_cache(range, fabric::MrAccess::remote(descriptor.access)),
+        bus_path(fabric::bus_path_of(range.device)),
         storage_(std::move(storage)),
         may_be_shared_(range.size > 0 && (range.device != nullptr || storage_)) {}
 
@@ -70,6 +72,7 @@ class ExposedRegion {
   /// The descriptor does not change once the region is in a Catalog.
   Descriptor descriptor;
   fabric::MrCache mr_cache;
+  const std::string& bus_path;
 
  private:
   using Holding = std::pair<std::shared_ptr<Holder>, std::uint64_t>;

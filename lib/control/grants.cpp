@@ -22,13 +22,14 @@ void describe(const ExposedRegion& region, const fabric::Mr* registered, Descrip
 
 }  // namespace
 
-Grants::Grants(const std::shared_ptr<base::Task>& lane, bool is_first,
-               std::shared_ptr<Session> session, std::shared_ptr<wire::Channel> channel)
+Grants::Grants(const std::shared_ptr<base::Task>& lane, std::shared_ptr<Session> session,
+               const LaneSetup& setup)
     : lane_(*lane),
       weak_lane_(lane),
-      is_first_(is_first),
+      is_first_(setup.index == 0),
+      confirms_delivery_(setup.rail->confirms_delivery()),
       session_(std::move(session)),
-      channel_(std::move(channel)) {}
+      channel_(setup.channel) {}
 
 void Grants::on_question(wire::Type type, base::ByteView message) {
   if (queued_bytes_ > wire::limit::backlog_bytes) {
@@ -49,14 +50,15 @@ void Grants::on_question(wire::Type type, base::ByteView message) {
 }
 
 // One question is answered in each round, so that a greedy peer cannot hold the worker.
-void Grants::answer_questions(const std::shared_ptr<fabric::Registrar>& registrar) {
-  if (busy_ || questions_.empty()) {
+void Grants::answer_questions() {
+  if (busy_ || questions_.empty() || !registrar_) {
     return;
   }
+  has_given_keys_ = true;
   if (const auto* list = std::get_if<wire::List>(&questions_.front().request)) {
-    answer_list(*list, registrar);
+    answer_list(*list, registrar_);
   } else {
-    answer_open(std::get<wire::Open>(questions_.front().request), registrar);
+    answer_open(std::get<wire::Open>(questions_.front().request), registrar_);
   }
 }
 
@@ -72,16 +74,19 @@ void Grants::pop_question() {
 
 void Grants::offload(std::function<void()> work, std::function<void()> answer) {
   busy_ = true;
-  lane_.offload(this, std::move(work), [this, answer = std::move(answer)](const Error* failure) {
-    busy_ = false;
-    if (failure != nullptr) {
-      throw Error(*failure);
-    }
-    if (!cleared_) {
-      answer();
-      pop_question();
-    }
-  });
+  lane_.offload(this, std::move(work),
+                [this, answer = std::move(answer), used = registrar_](const Error* failure) {
+                  busy_ = false;
+                  if (failure != nullptr) {
+                    throw Error(*failure);
+                  }
+                  // If the endpoint was replaced meanwhile, the question is answered again with its
+                  // keys.
+                  if (!cleared_ && used == registrar_) {
+                    answer();
+                    pop_question();
+                  }
+                });
 }
 
 void Grants::answer_list(const wire::List& request,
@@ -105,8 +110,56 @@ void Grants::answer_list(const wire::List& request,
 
 bool Grants::is_prepared(const Catalog::Entry& region, const fabric::Registrar& registrar) const {
   const bool is_local = is_first_ && session_->terms().local() != nullptr;
+  if (region && needs_flush_byte(*region, registrar)) {
+    const fabric::MrCache* byte = session_->node().find_flush_byte(region->range().device);
+    if (byte == nullptr || !byte->find(registrar)) {
+      return false;
+    }
+  }
   return !region ||
          (region->mr_cache.find(registrar) && (!is_local || region->knows_local_source()));
+}
+
+bool Grants::needs_flush_byte(const ExposedRegion& region,
+                              const fabric::Registrar& registrar) const {
+  return region.descriptor.access == Access::write && region.range().device != nullptr &&
+         !confirms_delivery_ && !registrar.unsupported_reason(region.descriptor.memory.kind);
+}
+
+void Grants::prepare(ExposedRegion& region, fabric::Registrar& registrar) const {
+  const ExposedRegion::Use use(region);
+  if (!use) {
+    return;
+  }
+  region.mr_cache.with(registrar);
+  if (is_first_ && session_->terms().local() != nullptr) {
+    region.local_source();
+  }
+  if (needs_flush_byte(region, registrar)) {
+    try {
+      session_->node().flush_byte(*region.range().device).with(registrar);
+    } catch (const Error& failure) {
+      session_->node().log(LogLevel::warn, "writes to ", base::quote(region.descriptor.name),
+                           " are flushed through host memory: ", failure.what());
+    }
+  }
+}
+
+wire::Placement Grants::placement_of(const ExposedRegion& region,
+                                     const fabric::Registrar& registrar) {
+  if (nearest_.first != &region.bus_path) {
+    nearest_ = {&region.bus_path,
+                fabric::nearest_nics(session_->terms().group.nics(), region.bus_path)};
+  }
+  wire::Placement placement{nearest_.second};
+  const fabric::MrCache* byte = needs_flush_byte(region, registrar)
+                                    ? session_->node().find_flush_byte(region.range().device)
+                                    : nullptr;
+  if (const auto outcome = byte != nullptr ? byte->find(registrar) : std::nullopt;
+      outcome && outcome->region != nullptr) {
+    placement.flush_byte = outcome->region->key();
+  }
+  return placement;
 }
 
 void Grants::answer_open(const wire::Open& request,
@@ -127,14 +180,8 @@ void Grants::answer_open(const wire::Open& request,
       [this, &catalog, &request, registrar, entries] {
         *entries = catalog.find(request.regions);
         for (const Catalog::Entry& region : *entries) {
-          if (is_prepared(region, *registrar)) {
-            continue;
-          }
-          if (const ExposedRegion::Use use(*region); use) {
-            region->mr_cache.with(*registrar);
-            if (!is_prepared(region, *registrar)) {
-              region->local_source();
-            }
+          if (!is_prepared(region, *registrar)) {
+            prepare(*region, *registrar);
           }
         }
       },
@@ -165,6 +212,9 @@ void Grants::send_opened(const Entries& entries, const fabric::Registrar& regist
       answer.grant.error = refusal;
     }
     wire::put(out, answer);
+    if (!answer.grant.error && session_->terms().has(wire::rails)) {
+      wire::put(out, placement_of(*entries[i], registrar));
+    }
   }
   channel_->send(wire::Opened{request.call, static_cast<std::uint32_t>(entries.size())},
                  wire::Rest{answers});

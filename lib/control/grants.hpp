@@ -18,13 +18,17 @@ namespace yonder::control {
 /// worker uses it.
 class Grants final : public Holder {
  public:
-  Grants(const std::shared_ptr<base::Task>& lane, bool is_first, std::shared_ptr<Session> session,
-         std::shared_ptr<wire::Channel> channel);
+  Grants(const std::shared_ptr<base::Task>& lane, std::shared_ptr<Session> session,
+         const LaneSetup& setup);
 
   /// Queues a list or an open.
   void on_question(wire::Type type, base::ByteView message);
   /// Answers queued questions. Whatever can block runs on the executor.
-  void answer_questions(const std::shared_ptr<fabric::Registrar>& registrar);
+  void answer_questions();
+  /// Answers have this registrar's keys from now on.
+  void use(std::shared_ptr<fabric::Registrar> registrar) { registrar_ = std::move(registrar); }
+  /// Whether the peer has ever been given a key.
+  [[nodiscard]] bool has_given_keys() const { return has_given_keys_; }
   [[nodiscard]] bool is_busy() const { return busy_; }
   void on_apply(const wire::Apply& request);
 
@@ -58,6 +62,12 @@ class Grants final : public Holder {
 
   [[nodiscard]] bool is_prepared(const Catalog::Entry& region,
                                  const fabric::Registrar& registrar) const;
+  /// Whether a writer's flushing read needs a byte other than the region's own.
+  [[nodiscard]] bool needs_flush_byte(const ExposedRegion& region,
+                                      const fabric::Registrar& registrar) const;
+  void prepare(ExposedRegion& region, fabric::Registrar& registrar) const;
+  [[nodiscard]] wire::Placement placement_of(const ExposedRegion& region,
+                                             const fabric::Registrar& registrar);
   void answer_list(const wire::List& request, const std::shared_ptr<fabric::Registrar>& registrar);
   void answer_open(const wire::Open& request, const std::shared_ptr<fabric::Registrar>& registrar);
   void send_opened(const Entries& entries, const fabric::Registrar& registrar) EXCLUDES(granting_);
@@ -71,8 +81,12 @@ class Grants final : public Holder {
   base::Task& lane_;
   const std::weak_ptr<base::Task> weak_lane_;
   const bool is_first_;
+  const bool confirms_delivery_;
   const std::shared_ptr<Session> session_;
   const std::shared_ptr<wire::Channel> channel_;
+  std::shared_ptr<fabric::Registrar> registrar_;
+  /// The last region's bus path, and its nearest NICs.
+  std::pair<const std::string*, fabric::NicMask> nearest_{};
 
   /// Keeps a revoke from overtaking the answer that opens its handle.
   base::Mutex granting_;
@@ -81,6 +95,7 @@ class Grants final : public Holder {
   std::deque<Question> questions_;
   std::set<std::uint64_t> withdrawn_;  ///< Handles that were detached while questions waited.
   std::size_t queued_bytes_ = 0;
+  bool has_given_keys_ = false;
   bool busy_ = false;
   bool cleared_ = false;
 };

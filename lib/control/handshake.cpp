@@ -17,15 +17,6 @@ namespace {
 
 Role opposite(Role role) { return role == Role::dialer ? Role::acceptor : Role::dialer; }
 
-unsigned agreed_lanes(const wire::Profile& ours, const wire::Profile& theirs, const Terms& terms) {
-  const unsigned most = std::min(ours.lanes, theirs.lanes);
-  if (ours.lanes_chosen || theirs.lanes_chosen || !fabric::runs_on_nic(terms.provider)) {
-    return most;
-  }
-  // One connection saturates an RDMA NIC, so the default is one lane for each NIC.
-  return std::clamp<unsigned>(std::max(ours.nics, theirs.nics), 1, most);
-}
-
 }  // namespace
 
 void Handshake::greet() {
@@ -104,7 +95,6 @@ wire::Profile Handshake::profile(const Terms& terms) const {
 void Handshake::agree(Terms& terms, const wire::Profile& theirs) const {
   base::require_of_peer(theirs.lanes > 0 && theirs.slot_size >= 4096, "it offers no lane or slot");
   const wire::Profile ours = profile(terms);
-  terms.lanes = agreed_lanes(ours, theirs, terms);
   terms.slot_size = std::min(ours.slot_size, theirs.slot_size);
   terms.features = ours.features.value & theirs.features.value;
   // Release 0.1 does not tell its identity, so each of its connections counts as another peer.
@@ -148,16 +138,6 @@ void expect(wire::Type expected, const wire::Channel::Incoming& message) {
   if (message.type != expected) {
     refuse_stranger();
   }
-}
-
-wire::OfferedProvider to_wire(const fabric::Offer& offer) {
-  return {offer.name, offer.connected, offer.protocol, offer.protocol_version,
-          offer.libfabric_version};
-}
-
-fabric::Offer from_wire(const wire::OfferedProvider& offer) {
-  return {offer.name, offer.connected, offer.protocol, offer.protocol_version,
-          offer.libfabric_version};
 }
 
 }  // namespace yonder::control

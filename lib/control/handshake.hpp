@@ -32,7 +32,7 @@ struct Handshake {
   /// Starts the terms, with this side's ControlPage if it wants the local path.
   [[nodiscard]] std::shared_ptr<Terms> propose() const;
   [[nodiscard]] wire::Profile profile(const Terms& terms) const;
-  /// Sets all terms except the provider and the secret.
+  /// Sets all terms except the secret, and those that negotiation.hpp settles.
   void agree(Terms& terms, const wire::Profile& theirs) const;
 
   Node& node;
@@ -49,8 +49,5 @@ void require_spare_descriptors();
 
 /// Throws the peer's error if `message` is a goodbye, and throws too if it is not of that type.
 void expect(wire::Type expected, const wire::Channel::Incoming& message);
-
-wire::OfferedProvider to_wire(const fabric::Offer& offer);
-fabric::Offer from_wire(const wire::OfferedProvider& offer);
 
 }  // namespace yonder::control

@@ -54,23 +54,25 @@ void Imports::open(std::span<const std::shared_ptr<Remote>> remotes,
     regions_[remote->handle].remote = remote;
     remote->attached_lanes |= lane_bit_;
   }
-  request.call = expect(wire::Type::opened,
-                        [this, asked = std::move(asked), then = std::move(then)](base::Reader& in) {
-                          in.require(wire::decode<wire::Opened>(in).answers == asked.size(),
-                                     "it answers another question");
-                          std::optional<Error> refusal;
-                          for (const auto& [handle, weak_remote] : asked) {
-                            auto answer = wire::decode<wire::Opened::Answer>(in);
-                            in.require(answer.handle == handle, "it answers for another region");
-                            if (!refusal) {
-                              refusal = answer.grant.error;
-                            }
-                            if (const std::shared_ptr<Remote> remote = weak_remote.lock()) {
-                              take_grant(remote, answer.grant);
-                            }
-                          }
-                          then(refusal ? &*refusal : nullptr);
-                        });
+  request.call = expect(wire::Type::opened, [this, asked = std::move(asked),
+                                             then = std::move(then)](base::Reader& in) {
+    in.require(wire::decode<wire::Opened>(in).answers == asked.size(),
+               "it answers another question");
+    std::optional<Error> refusal;
+    for (const auto& [handle, weak_remote] : asked) {
+      auto answer = wire::decode<wire::Opened::Answer>(in);
+      in.require(answer.handle == handle, "it answers for another region");
+      const bool is_placed = !answer.grant.error && session_.terms().has(wire::rails);
+      const auto placement = is_placed ? wire::decode<wire::Placement>(in) : wire::Placement();
+      if (!refusal) {
+        refusal = answer.grant.error;
+      }
+      if (const std::shared_ptr<Remote> remote = weak_remote.lock()) {
+        take_grant(remote, answer.grant, placement);
+      }
+    }
+    then(refusal ? &*refusal : nullptr);
+  });
   channel_.send(request);
   // The owner can then answer one part of a long list while the next is encoded.
   if (remotes.size() > 1) {
@@ -78,7 +80,8 @@ void Imports::open(std::span<const std::shared_ptr<Remote>> remotes,
   }
 }
 
-void Imports::take_grant(const std::shared_ptr<Remote>& remote, wire::Result<wire::Grant>& answer) {
+void Imports::take_grant(const std::shared_ptr<Remote>& remote, wire::Result<wire::Grant>& answer,
+                         const wire::Placement& placement) {
   if (answer.error) {
     remote->revoked = true;
     remote->settle(*answer.error);
@@ -93,8 +96,13 @@ void Imports::take_grant(const std::shared_ptr<Remote>& remote, wire::Result<wir
     if (!grant.descriptor.keys.empty()) {
       imported.key = registrar_->import(grant.descriptor.keys.front());
     }
+    imported.flush_byte.reset();
+    if (placement.flush_byte) {
+      imported.flush_byte = registrar_->import(*placement.flush_byte);
+    }
     remote->usable_lanes |= lane_bit_;
   }
+  remote->nearest_nics.store(placement.nearest_nics, std::memory_order_relaxed);
   if (!remote->is_settled()) {
     if (allows(grant.descriptor.access, Access::write)) {
       session_.permit().on_writable_opened(lane_.reactor().now());

@@ -23,6 +23,7 @@ struct ImportedRegion {
   std::optional<fabric::ImportedKey> key;
   base::Reason staged_because;
   bool needs_flush = false;  ///< The owner must flush its GPU before its kernels see a write.
+  std::optional<fabric::ImportedKey> flush_byte;  ///< See wire::Placement.
 };
 
 /// The initiator's side of a lane: its questions to the owner, and which regions it has open.
@@ -30,7 +31,7 @@ struct ImportedRegion {
 class Imports {
  public:
   Imports(base::Task& lane, unsigned index, Session& session, wire::Channel& channel)
-      : lane_(lane), lane_bit_(1U << index), session_(session), channel_(channel) {}
+      : lane_(lane), lane_bit_(lane_bit(index)), session_(session), channel_(channel) {}
 
   /// Asks the owner to open at most limit::regions_per_message regions. `then` gets the
   /// first refusal or null.
@@ -83,13 +84,14 @@ class Imports {
   };
 
   std::uint64_t expect(wire::Type answer, std::function<void(base::Reader&)> take);
-  void take_grant(const std::shared_ptr<Remote>& remote, wire::Result<wire::Grant>& answer);
+  void take_grant(const std::shared_ptr<Remote>& remote, wire::Result<wire::Grant>& answer,
+                  const wire::Placement& placement);
   /// Returns the region if this was its last lane, and it has to be unmapped.
   std::shared_ptr<Remote> leave(const ImportedRegion& imported) const noexcept;
   void send_detaches(Unmapping& unmapping);
 
   base::Task& lane_;
-  const std::uint32_t lane_bit_;
+  const LaneMask lane_bit_;
   Session& session_;
   wire::Channel& channel_;
   std::shared_ptr<fabric::Registrar> registrar_;

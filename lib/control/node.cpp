@@ -3,14 +3,17 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/executor.hpp"
+#include "fabric/parameters.hpp"
 #include "wire/limits.hpp"
 
 namespace yonder::control {
 
 Node::Node(Settings settings, const std::string& provider_filter)
     : settings_(std::move(settings)),
-      providers_(provider_filter),
-      wants_local_(settings_.local.value_or(!providers_.named())) {
+      providers_(provider_filter, settings_.require_rdma),
+      wants_local_(settings_.local.value_or(!providers_.named())),
+      rails_(settings_.data_ports) {
   for (const std::string& nic : settings_.nics) {
     const std::vector<std::string> known = providers_.nics();
     if (std::find(known.begin(), known.end(), nic) == known.end()) {
@@ -27,8 +30,39 @@ void Node::require_own_process() const {
   }
 }
 
-std::vector<fabric::Provider> Node::candidates(const base::Address& interface, unsigned lane) {
-  return providers_.find(interface, settings_.nic(lane));
+std::vector<fabric::Provider> Node::candidates(const base::Address& interface, unsigned rail) {
+  std::vector<fabric::Provider> found;
+  for (const fabric::NicGroup& group : providers_for(interface)) {
+    found.push_back(group.on_rail(rail));
+  }
+  return found;
+}
+
+void Node::warn_of_parameters(const std::string& provider) {
+  {
+    const base::Lock lock(mutex_);
+    if (!warned_providers_.insert(provider).second) {
+      return;
+    }
+  }
+  for (const std::string& warning : fabric::parameter_warnings(provider)) {
+    log(LogLevel::warn, warning);
+  }
+}
+
+fabric::MrCache* Node::find_flush_byte(const memory::Device* device) const {
+  const base::Lock lock(mutex_);
+  const auto found = flush_bytes_.find(device);
+  return found == flush_bytes_.end() ? nullptr : &found->second->mr_cache;
+}
+
+fabric::MrCache& Node::flush_byte(memory::Device& device) {
+  if (fabric::MrCache* known = find_flush_byte(&device)) {
+    return *known;
+  }
+  const auto fresh = base::with_blocking_release(&device, std::make_shared<FlushByte>(device));
+  const base::Lock lock(mutex_);
+  return flush_bytes_.try_emplace(&device, fresh).first->second->mr_cache;
 }
 
 void Node::remember_given_up(std::uint64_t owner, const base::Secret& session) {

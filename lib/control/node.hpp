@@ -2,6 +2,8 @@
 
 #include <atomic>
 #include <deque>
+#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -45,9 +47,27 @@ class Node {
     settings_.log(level, parts...);
   }
 
-  /// Returns the providers, best first, for a lane whose control connection uses `interface`. This
-  /// can block.
-  std::vector<fabric::Provider> candidates(const base::Address& interface, unsigned lane);
+  /// Returns the providers, best first, for a control connection that uses `interface`. This can
+  /// block.
+  std::vector<fabric::NicGroup> providers_for(const base::Address& interface) {
+    return providers_.find({interface, settings_.nics});
+  }
+  /// Returns each of them on the NIC of one rail.
+  std::vector<fabric::Provider> candidates(const base::Address& interface, unsigned rail);
+  /// Logs what the provider cannot promise here, unless that has been done.
+  void warn_of_parameters(const std::string& provider) EXCLUDES(mutex_);
+  /// Logs the line, unless this has been called before.
+  void log_unused_rdma(const std::string& line) {
+    if (!has_logged_unused_rdma_.exchange(true)) {
+      log(LogLevel::warn, line);
+    }
+  }
+
+  /// Returns a byte on that GPU which peers may read, or null unless it has been allocated.
+  [[nodiscard]] fabric::MrCache* find_flush_byte(const memory::Device* device) const
+      EXCLUDES(mutex_);
+  /// Allocates it if need be, which can block.
+  fabric::MrCache& flush_byte(memory::Device& device) EXCLUDES(mutex_);
 
   /// These keep the secrets of sessions that closed while writes to `owner` were under way, until
   /// that owner has confirmed their end.
@@ -56,6 +76,14 @@ class Node {
   void forget_given_up(const std::vector<base::Secret>& sessions) EXCLUDES(mutex_);
 
  private:
+  struct FlushByte {
+    explicit FlushByte(memory::Device& device)
+        : memory(device.allocate(1)), mr_cache({memory.get(), 1, &device}, {.remote_read = true}) {}
+
+    std::shared_ptr<std::byte> memory;
+    fabric::MrCache mr_cache;
+  };
+
   const Settings settings_;
   const std::uint64_t identity_ = base::random_id();
   const base::ForkDetector fork_detector_;
@@ -66,9 +94,12 @@ class Node {
   base::Reactor reactor_;
   std::atomic<bool> serves_local_peers_ = false;
   std::atomic<bool> closing_ = false;
+  std::atomic<bool> has_logged_unused_rdma_ = false;
 
   mutable base::Mutex mutex_;
   std::deque<std::pair<std::uint64_t, base::Secret>> given_up_ GUARDED_BY(mutex_);
+  std::set<std::string> warned_providers_ GUARDED_BY(mutex_);
+  std::map<const memory::Device*, std::shared_ptr<FlushByte>> flush_bytes_ GUARDED_BY(mutex_);
 };
 
 }  // namespace yonder::control

@@ -72,9 +72,11 @@ class Remote {
   const std::uint64_t handle;
   std::atomic<bool> revoked = false;
   /// The lanes on which the owner may have the handle.
-  std::atomic<std::uint32_t> attached_lanes = 0;
+  std::atomic<LaneMask> attached_lanes = 0;
   /// Those of them that have a valid answer.
-  std::atomic<std::uint32_t> usable_lanes = 0;
+  std::atomic<LaneMask> usable_lanes = 0;
+  /// The owner's NICs that are nearest to the region.
+  std::atomic<fabric::NicMask> nearest_nics = 0;
   base::Gate source_gate;
 
  private:

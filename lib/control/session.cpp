@@ -32,6 +32,7 @@ void Session::establish(const LaneSetup& first, const std::shared_ptr<base::Task
       throw Error(*cause_);
     }
     terms_ = first.terms;
+    lanes_.set_up(*terms_, dialer_);
     channel_ = first.channel;
     first_lane_ = lane;
     if (!terms_->has(wire::permits)) {
@@ -102,23 +103,24 @@ void Session::wake_watchers() noexcept {
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only if memory has run out
-void Session::on_lane_failed(unsigned index, const Error& why) noexcept {
-  if (closed()) {
-    return;
+void Session::on_lane_open(unsigned index) noexcept {
+  if (lanes_.on_open(index)) {
+    node_->log(LogLevel::info, "with ", address(), ", lane ", index, " is up again");
+    on_lanes_changed();
   }
-  const base::Reason reason = base::reason("lane ", index, " did not open: ", why.what());
-  node_->log(LogLevel::warn, "with ", address(), ", ", *reason);
-  const base::Lock lock(mutex_);
-  lane_failure_ = reason;
-  has_lane_failure_ = true;
 }
 
-base::Reason Session::lane_failure() const {
-  if (!has_lane_failure_) {
-    return nullptr;
+// NOLINTNEXTLINE(bugprone-exception-escape): only if memory has run out
+void Session::on_lane_down(unsigned index, const base::Reason& why) noexcept {
+  if (!closed() && lanes_.on_down(index, why)) {
+    node_->log(LogLevel::warn, "with ", address(), ", ", *why);
+    on_lanes_changed();
   }
-  const base::Lock lock(mutex_);
-  return lane_failure_;
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only if memory has run out
+void Session::on_lane_failed(unsigned index, const Error& why) noexcept {
+  on_lane_down(index, base::reason("lane ", index, " did not open: ", why.what()));
 }
 
 }  // namespace yonder::control

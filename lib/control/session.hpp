@@ -9,6 +9,7 @@
 #include "base/latch.hpp"
 #include "base/mutex.hpp"
 #include "base/reactor.hpp"
+#include "control/lane_map.hpp"
 #include "control/node.hpp"
 #include "control/terms.hpp"
 #include "control/write_permit.hpp"
@@ -113,11 +114,11 @@ class Session : public std::enable_shared_from_this<Session> {
 
   /// Has `task` advance when the session becomes ready and when it closes.
   void add_watcher(const std::shared_ptr<base::Task>& task) EXCLUDES(mutex_);
-  /// Returns false if the peer has opened that lane before.
-  bool claim_lane(unsigned index) { return (claimed_.fetch_or(1U << index) >> index & 1U) == 0; }
-  void on_lane_failed(unsigned index, const Error& why) noexcept EXCLUDES(mutex_);
-  /// Returns why there are fewer lanes than agreed, or null.
-  [[nodiscard]] base::Reason lane_failure() const EXCLUDES(mutex_);
+  [[nodiscard]] LaneMap& lanes() { return lanes_; }
+  void on_lane_open(unsigned index) noexcept;
+  /// Other lanes take its steps, until it is open again.
+  void on_lane_down(unsigned index, const base::Reason& why) noexcept;
+  void on_lane_failed(unsigned index, const Error& why) noexcept;
 
   [[nodiscard]] WritePermit& permit() { return permit_; }
   [[nodiscard]] WriterState& writer() { return writer_; }
@@ -126,10 +127,12 @@ class Session : public std::enable_shared_from_this<Session> {
   /// Ends the operations that are overdue, and returns the time of the next deadline.
   virtual base::Time enforce_deadlines(base::Time now) = 0;
   /// Tells the owner, on the lanes in the mask, that a handle is no longer in use.
-  virtual void release_handle(std::uint64_t handle, std::uint32_t lanes) noexcept = 0;
+  virtual void release_handle(std::uint64_t handle, LaneMask attached) noexcept = 0;
 
  protected:
   virtual void on_closed() noexcept = 0;
+  /// A lane has gone down, or has come back.
+  virtual void on_lanes_changed() noexcept = 0;
 
  private:
   static void wake(const std::weak_ptr<base::Task>& task) noexcept;
@@ -139,7 +142,7 @@ class Session : public std::enable_shared_from_this<Session> {
   const std::string name_;
   const bool dialer_;
   std::atomic<std::uint64_t> last_number_ = 0;
-  std::atomic<std::uint32_t> claimed_ = 1;
+  LaneMap lanes_;
   WritePermit permit_;
   WriterState writer_;
 
@@ -155,8 +158,6 @@ class Session : public std::enable_shared_from_this<Session> {
 
   mutable base::Mutex mutex_;
   std::vector<std::weak_ptr<base::Task>> watchers_ GUARDED_BY(mutex_);
-  base::Reason lane_failure_ GUARDED_BY(mutex_);
-  std::atomic<bool> has_lane_failure_ = false;
 };
 
 }  // namespace yonder::control

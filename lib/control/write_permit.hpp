@@ -22,8 +22,8 @@ constexpr Duration lease_time(unsigned renewals) {
   return std::chrono::milliseconds(25) * (1 << 2 * std::min(renewals, 3U));
 }
 
-/// The writer's half of the fence that fence.hpp describes. Any thread may call covers(), and the
-/// first lane calls the rest.
+/// The writer's half of the fence that fence.hpp describes. Any thread may call covers() and
+/// is_wanted(), and the first lane calls the rest.
 class WritePermit {
  public:
   /// For a peer that gives no permits.
@@ -38,6 +38,8 @@ class WritePermit {
     }
     return began <= until;
   }
+
+  [[nodiscard]] bool is_wanted() const { return wanted_; }
 
   /// Returns whether the lane should ask for a permit now.
   bool begin_asking() {

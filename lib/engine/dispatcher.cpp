@@ -1,13 +1,20 @@
 #include "engine/dispatcher.hpp"
 
 #include "base/region_checks.hpp"
+#include "control/dialer.hpp"
 
 namespace yonder::engine {
+namespace {
+
+/// A transfer waits this long for the lanes that are nearest to it, and then takes others.
+constexpr Duration opening_time = std::chrono::seconds(2);
+
+}  // namespace
 
 Dispatcher::Dispatcher(std::shared_ptr<Resources> resources, std::string name, bool dialer)
     : Session(resources->node, std::move(name), dialer),
       resources_(std::move(resources)),
-      scheduler_(*this, node().settings().timeout,
+      scheduler_(*this, lanes(), node().settings().timeout,
                  std::min(node().settings().slot_size, path::usual_slice_bytes)) {}
 
 void Dispatcher::submit(const std::shared_ptr<Call>& call) {
@@ -17,38 +24,64 @@ void Dispatcher::submit(const std::shared_ptr<Call>& call) {
   }
   calls_.submit(call);
   check_deadlines_by(base::after(call->started, call->timeout));
-  advance_first_lane();
+  advance_lane(0);
 }
 
-void Dispatcher::advance_first_lane() {
-  if (const auto lane = has_lane(0) ? lanes_[0].task.lock() : nullptr) {
-    lanes_[0].worker->advance_now(*lane);
+// All of a batch's pieces follow its first, because the slices are cut in order.
+void Dispatcher::prepare(Job& job) {
+  const plan::Run& run = job.layout.runs.front();
+  job.lanes = lanes().has_several_nics()
+                  ? lanes().nearest(fabric::bus_path_of(job.buffers[run.buffer].range.device),
+                                    job.remotes[run.remote]->nearest_nics)
+                  : lanes().agreed();
+  // Memory is not registered with a NIC that it will not use.
+  const LaneMask ready = lanes().eligible(job.lanes) & lane_mask_;
+  job.awaits_lanes = ready == 0 && lanes().down() == 0;
+  const auto& nearest = ready_[ready != 0 ? control::lowest_lane(ready) : 0].registrar;
+  path::prepare(terms(), nearest ? *nearest : *registrar(), job);
+}
+
+void Dispatcher::advance_lane(unsigned index) {
+  if (const auto lane = has_lane(index) ? ready_[index].task.lock() : nullptr) {
+    latest_lane_.store(index, std::memory_order_release);
+    ready_[index].worker->advance_now(*lane);
   }
 }
 
 bool Dispatcher::wait(base::Latch& latch, base::Time deadline) {
-  return has_lane(0) ? lanes_[0].worker->wait(latch, deadline) : latch.sleep_until(deadline);
+  const unsigned index = latest_lane_.load(std::memory_order_acquire);
+  return has_lane(index) ? ready_[index].worker->wait(latch, deadline)
+                         : latch.sleep_until(deadline);
 }
 
-void Dispatcher::wake_lanes_from(unsigned first, unsigned end) {
-  for (unsigned index = first; index < end; ++index) {
-    if (const auto lane = has_lane(index) ? lanes_[index].task.lock() : nullptr) {
+void Dispatcher::wake_lanes(LaneMask wanted) {
+  control::for_each_lane(wanted & lane_mask_, [this](unsigned index) {
+    if (const auto lane = ready_[index].task.lock()) {
       lane->wake();
     }
-  }
+  });
 }
 
-void Dispatcher::use_all_lanes() {
-  open_lanes();
-  wake_lanes_from(1, terms().lanes);
-}
-
-void Dispatcher::open_lanes() {
-  if (terms().lanes == 1 || lanes_opened_.load(std::memory_order_relaxed) ||
-      lanes_opened_.exchange(true)) {
+void Dispatcher::open_lanes(LaneMask wanted) {
+  const LaneMask fresh = lanes().ask(wanted);
+  if (fresh == 0) {
     return;
   }
-  is_dialer() ? resources_->controller.open_lanes(shared_from_this()) : send(wire::WantLanes());
+  if (lanes().has_several_nics()) {
+    lanes_due_ = base::after(opening_time);
+    check_deadlines_by(lanes_due_);
+  }
+  if (is_dialer()) {
+    node().reactor().post([self = shared_from_this(), fresh] {
+      control::for_each_lane(self->closed() ? 0 : fresh,
+                             [&](unsigned index) { control::dial_lane(self, index); });
+    });
+    return;
+  }
+  wire::WantLanes message;
+  control::for_each_lane(
+      fresh, [&](unsigned index) { message.lanes.value.push_back(lanes().describe(index)); });
+  send(message);
 }
 
 void Dispatcher::start_lane(control::LaneSetup setup) {
@@ -62,32 +95,41 @@ void Dispatcher::start_lane(control::LaneSetup setup) {
 
 void Dispatcher::on_lane_ready(unsigned index, const std::shared_ptr<base::Task>& lane,
                                Worker& worker, std::shared_ptr<fabric::Registrar> registrar) {
-  lanes_.at(index) = {lane, &worker};
-  if (index == 0) {
-    registrar_ = std::move(registrar);
-  }
-  ++ready_lanes;
-  lane_mask_ |= 1U << index;
+  ready_.at(index) = {lane, &worker, std::move(registrar)};
+  lane_mask_ |= control::lane_bit(index);
   if (index == 0 && !is_dialer()) {
     resources_->announce(shared_from_this());
   }
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only if memory has run out
-void Dispatcher::release_handle(std::uint64_t handle, std::uint32_t lanes) noexcept {
-  for (unsigned index = 0; index < wire::limit::lanes && !closed(); ++index) {
-    if ((lanes >> index & 1U) != 0 && has_lane(index)) {
-      lanes_[index].worker->reactor().post([task = lanes_[index].task, handle] {
-        if (const auto lane = task.lock()) {
-          static_cast<Lane&>(*lane).detach(handle);  // NOLINT(*-downcast)
-        }
-      });
-    }
-  }
+void Dispatcher::release_handle(std::uint64_t handle, LaneMask attached) noexcept {
+  control::for_each_lane(closed() ? 0 : attached & lane_mask_, [&](unsigned index) {
+    ready_[index].worker->reactor().post([task = ready_[index].task, handle] {
+      if (const auto lane = task.lock()) {
+        static_cast<Lane&>(*lane).detach(handle);  // NOLINT(*-downcast)
+      }
+    });
+  });
 }
 
 base::Time Dispatcher::enforce_deadlines(base::Time now) {
-  return std::min(scheduler_.enforce_deadlines(now), calls_.enforce_deadlines(now));
+  base::Time due = lanes_due_;
+  if (now >= due && lanes_due_.compare_exchange_strong(due, base::Time::max())) {
+    control::for_each_lane(lanes().unheard_of(), [this](unsigned index) {
+      on_lane_down(index, base::reason("lane ", index, " did not open within ",
+                                       base::in_seconds(opening_time)));
+    });
+  }
+  const Duration patience = node().settings().peer_timeout;
+  if (const auto since = ready() ? lanes().all_down_since() : std::nullopt;
+      since && now >= base::after(*since, patience)) {
+    const base::Reason why = lanes().why_down(lanes().agreed());
+    base::fail(ErrorCode::disconnected, "no rail has worked for ", base::in_seconds(patience),
+               why ? "; " + *why : "");
+  }
+  return std::min(
+      {lanes_due_.load(), scheduler_.enforce_deadlines(now), calls_.enforce_deadlines(now)});
 }
 
 void Dispatcher::on_closed() noexcept {
@@ -101,6 +143,10 @@ void Dispatcher::on_job_ending(Job& job) {
     // should still name the closing context as the cause.
     if (job.error->code() == ErrorCode::disconnected && node().closing()) {
       job.error = base::context_destroyed();
+    }
+    if (const base::Reason why = lanes().why_down(job.lanes);
+        why && job.error->code() == ErrorCode::timed_out) {
+      job.error = base::error(ErrorCode::timed_out, job.error->what(), "; ", *why);
     }
     counters_.add_failure();
     resources_->counters.add_failure();

@@ -27,28 +27,32 @@ class Dispatcher final : public control::Session,
   [[nodiscard]] Counters counters() const { return counters_.read(); }
   /// Returns the registrar of the first lane's first endpoint, or null until that lane can work.
   [[nodiscard]] fabric::Registrar* registrar() const {
-    return has_lane(0) ? registrar_.get() : nullptr;
+    return has_lane(0) ? ready_[0].registrar.get() : nullptr;
   }
+  /// Chooses the job's lanes, and does the slow work of its paths. This can block.
+  void prepare(Job& job) override;
 
   /// Queues the call, whose timeout is the context's unless it has one.
   void submit(const std::shared_ptr<Call>& call);
-  /// Has the first lane look at what was just queued, in this thread if its worker is free.
-  void advance_first_lane();
+  /// Has the lane look at what was just queued, in this thread if its worker is free.
+  void advance_lane(unsigned index);
 
  private:
   struct ReadyLane {
     std::weak_ptr<base::Task> task;
     Worker* worker = nullptr;
+    /// That of its first endpoint, or null if that failed.
+    std::shared_ptr<fabric::Registrar> registrar;
   };
 
   [[nodiscard]] bool has_lane(unsigned index) const { return (lane_mask_ >> index & 1U) != 0; }
-  void wake_lanes_from(unsigned first, unsigned end);
 
   // As a control::Session.
   void start_lane(control::LaneSetup setup) override;
   base::Time enforce_deadlines(base::Time now) override;
-  void release_handle(std::uint64_t handle, std::uint32_t lanes) noexcept override;
+  void release_handle(std::uint64_t handle, LaneMask attached) noexcept override;
   void on_closed() noexcept override;
+  void on_lanes_changed() noexcept override { scheduler_.reroute(); }
 
   // As an Origin.
   [[nodiscard]] const std::string& peer_address() const override { return address(); }
@@ -63,27 +67,28 @@ class Dispatcher final : public control::Session,
   void log_error(const std::string& line) const override { node().log(LogLevel::error, line); }
 
   // As a Scheduler::Host.
-  void wake_lanes(bool all) override { wake_lanes_from(0, all ? wire::limit::lanes : 1); }
-  void use_all_lanes() override;
+  void wake_lanes(LaneMask wanted) override;
+  void open_lanes(LaneMask wanted) override;
   void check_deadlines_by(base::Time time) override { node().reactor().tick_by(time); }
   void on_job_ending(Job& job) override;
 
   // As a LaneGroup.
   void on_lane_ready(unsigned index, const std::shared_ptr<base::Task>& lane, Worker& worker,
                      std::shared_ptr<fabric::Registrar> registrar) override;
-  void open_lanes() override;
-  void wake_first_lane() override { wake_lanes(false); }
+  void wake_first_lane() override { wake_lanes(1); }
 
   const std::shared_ptr<Resources> resources_;
   Scheduler scheduler_;
   Calls calls_;
   AtomicCounters counters_;
 
-  /// Each entry is set once, before its bit in the mask. So is the registrar, with the first.
-  std::array<ReadyLane, wire::limit::lanes> lanes_;
-  std::shared_ptr<fabric::Registrar> registrar_;
-  std::atomic<std::uint32_t> lane_mask_ = 0;
-  std::atomic<bool> lanes_opened_ = false;
+  /// Each entry is set once, before its bit in the mask.
+  std::array<ReadyLane, wire::limit::lane_numbers> ready_;
+  std::atomic<LaneMask> lane_mask_ = 0;
+  /// The lane that took the latest operation. A caller that waits runs that lane's worker.
+  std::atomic<unsigned> latest_lane_ = 0;
+  /// Lanes that have not been heard of by this time count as down.
+  std::atomic<base::Time> lanes_due_ = base::Time::max();
 };
 
 }  // namespace yonder::engine

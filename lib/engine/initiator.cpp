@@ -11,12 +11,14 @@ constexpr std::uint64_t bytes_per_round = std::uint64_t{1} << 20;
 constexpr Duration slow_step = std::chrono::milliseconds(100);
 constexpr std::uint64_t least_step_bytes = std::uint64_t{32} << 10;
 constexpr std::uint64_t most_step_bytes = std::uint64_t{2} << 20;
+/// Merged steps are posted again if their lane fails, so they are settled at this size at the
+/// latest.
+constexpr std::uint64_t most_merged_bytes = std::uint64_t{1} << 30;
 
 /// Returns how many bytes of large transfers a lane keeps in flight. This keeps the wire busy, and
 /// more would only delay small transfers and cancellations.
 std::uint64_t window_for(const path::Link& link) {
-  return std::min(link.terms.slot_size, path::usual_slice_bytes) *
-         (fabric::runs_on_nic(link.provider.name) ? 8 : 4);
+  return std::min(link.terms.slot_size, path::usual_slice_bytes) * (link.provider.is_rdma ? 8 : 4);
 }
 
 }  // namespace
@@ -57,28 +59,27 @@ path::Choice Initiator::cut(Job& job, const path::Outlook& outlook) {
   return path::choose(link_, job, job.next_range(), outlook);
 }
 
-Scheduler::Credits Initiator::credits(unsigned other_lanes) const {
+Scheduler::Credits Initiator::credits() const {
   constexpr std::size_t half = wire::limit::steps / 2;
   // At least two steps stay in flight, or the GPU would be idle after each large copy.
   const bool window_open =
       bulk_bytes_ < std::min(window_bytes_, 4 * step_bytes_) || bulk_steps_ < 2;
-  return {.first_lane = link_.index == 0,
+  return {.lane = link_.index,
           .small = running_.size() - bulk_steps_ < half,
           .bulk = bulk_steps_ < half && window_open && !lacks_slot_ &&
                   slots_claimed_ < link_.pool.lane_share(),
           .bulk_bytes_held = bulk_bytes_,
-          .most_bytes = step_bytes_,
-          .other_lanes = other_lanes};
+          .most_bytes = step_bytes_};
 }
 
-base::Activity Initiator::advance(unsigned other_lanes) {
+base::Activity Initiator::advance() {
   base::Activity activity;
   lacks_slot_ = stuck_ = false;
   slots_claimed_ = 0;
   std::erase_if(running_, [&](Entry* entry) { return advance(*entry, activity); });
 
   std::uint64_t bytes = 0;
-  while (auto assignment = scheduler_.take(*this, credits(other_lanes), link_.now())) {
+  while (auto assignment = scheduler_.take(*this, credits(), link_.now())) {
     bytes += assignment->choice.slice.bytes;
     Entry& entry = start(std::move(*assignment));
     if (!advance(entry, activity)) {
@@ -87,6 +88,15 @@ base::Activity Initiator::advance(unsigned other_lanes) {
     if (bytes >= bytes_per_round) {
       activity.unfinished = true;
       break;
+    }
+  }
+  if (collectors_ > 0) {
+    for (Entry* entry : running_) {
+      if (entry->collects && !expects_more(*entry)) {
+        entry->collects = false;
+        --collectors_;
+        activity.unfinished = true;
+      }
     }
   }
   return activity;
@@ -104,6 +114,7 @@ Initiator::Entry& Initiator::start(Assignment assignment) {
     ++bulk_steps_;
     bulk_bytes_ += assignment.choice.slice.bytes;
     worker_.add_bulk(1);
+    entry.is_in_window = true;
   }
   entry.assignment = std::move(assignment);
   entry.started = link_.now();
@@ -113,11 +124,17 @@ Initiator::Entry& Initiator::start(Assignment assignment) {
 
 bool Initiator::advance(Entry& entry, base::Activity& activity) {
   path::Step& step = entry.step;
+  if (entry.collects) {
+    return false;
+  }
   const path::State state = path::advance(step, activity.worked);
-  if (state == path::State::over) {
+  if (state == path::State::over || state == path::State::merging) {
     has_progressed_ |= !step.failure;
-    if (entry.assignment.bulk) {
+    if (entry.is_in_window) {
       adapt_step_size(link_.now() - entry.started);
+    }
+    if (state == path::State::merging) {
+      return merge(entry);
     }
     report(entry);
     recycle(entry);
@@ -137,6 +154,45 @@ bool Initiator::advance(Entry& entry, base::Activity& activity) {
   return false;
 }
 
+// This can run while erase_if() rearranges the list of running steps, so it looks at all entries.
+bool Initiator::merge(Entry& entry) {
+  leave_window(entry);
+  const path::Step& step = entry.step;
+  const auto collector = std::ranges::find_if(entries_, [&](const Entry& other) {
+    return other.collects && other.assignment.job == entry.assignment.job &&
+           other.step.device() == step.device() &&
+           other.step.remote().descriptor().memory == step.remote().descriptor().memory;
+  });
+  if (collector == entries_.end()) {
+    entry.collects = true;
+    ++collectors_;
+    return false;
+  }
+  collector->merged.push_back(entry.assignment);
+  collector->merged_bytes += step.size;
+  if (step.report.connection_reason) {
+    collector->step.report.connection_reason = step.report.connection_reason;
+  }
+  recycle(entry);
+  return true;
+}
+
+bool Initiator::expects_more(const Entry& collector) const {
+  const Job* job = collector.assignment.job;
+  return !job->aborted && !link_.imports.revoked_since() &&
+         collector.merged_bytes < most_merged_bytes &&
+         std::ranges::any_of(running_, [&](const Entry* other) {
+           return other->assignment.job == job && !other->collects && other->merged.empty() &&
+                  (other->is_in_window || !other->assignment.bulk);
+         });
+}
+
+void Initiator::leave_window(Entry& entry) {
+  if (std::exchange(entry.is_in_window, false)) {
+    bulk_bytes_ -= entry.assignment.choice.slice.bytes;
+  }
+}
+
 void Initiator::adapt_step_size(Duration step_time) {
   if (step_time > slow_step) {
     step_bytes_ = std::max(step_bytes_ / 2, least_step_bytes);
@@ -152,8 +208,12 @@ void Initiator::report(Entry& entry) noexcept {
   step.leave_transfer();
   if (entry.assignment.job != nullptr) {
     entry.assignment.choice.row = step.row;
-    scheduler_.report(entry.assignment, step.report, link_.index, link_.now(),
-                      failure ? &*failure : nullptr);
+    const auto report_one = [&](const Assignment& assignment) {
+      scheduler_.report(assignment, step.report, link_.index, link_.now(),
+                        failure ? &*failure : nullptr);
+    };
+    std::ranges::for_each(entry.merged, report_one);
+    report_one(entry.assignment);
     entry.assignment.job = nullptr;
   }
 }
@@ -161,9 +221,12 @@ void Initiator::report(Entry& entry) noexcept {
 void Initiator::recycle(Entry& entry) noexcept {
   if (entry.assignment.bulk) {
     --bulk_steps_;
-    bulk_bytes_ -= entry.assignment.choice.slice.bytes;
     worker_.add_bulk(-1);
   }
+  leave_window(entry);
+  collectors_ -= std::exchange(entry.collects, false) ? 1 : 0;
+  entry.merged.clear();
+  entry.merged_bytes = 0;
   entry.step.finish();
   idle_.push_back(&entry);
 }
@@ -175,8 +238,12 @@ void Initiator::on_answer(wire::Type type, base::Reader& in) {
 }
 
 bool Initiator::touches_revoked() const {
-  return holds_writes() || std::ranges::any_of(running_, [](const Entry* entry) {
-           return entry->step.touches_revoked();
+  const auto touches = [](const Assignment& assignment) {
+    return assignment.job != nullptr &&
+           path::touches_revoked(*assignment.job, assignment.choice.slice);
+  };
+  return holds_writes() || std::ranges::any_of(running_, [&](const Entry* entry) {
+           return touches(entry->assignment) || std::ranges::any_of(entry->merged, touches);
          });
 }
 
@@ -195,12 +262,15 @@ bool Initiator::finish_copies() {
 // NOLINTNEXTLINE(bugprone-exception-escape): only if memory has run out
 void Initiator::interrupt() noexcept {
   for (Entry* entry : running_) {
-    const Assignment assignment = entry->assignment;
+    std::vector<Assignment> assignments = std::move(entry->merged);
+    assignments.push_back(entry->assignment);
     recycle(*entry);
-    if (assignment.job != nullptr && assignment.job->write) {
-      held_writes_.push_back(assignment);
-    } else if (assignment.job != nullptr) {
-      scheduler_.give_back(assignment, link_.now());
+    for (const Assignment& assignment : assignments) {
+      if (assignment.job != nullptr && assignment.job->write) {
+        held_writes_.push_back(assignment);
+      } else if (assignment.job != nullptr) {
+        scheduler_.give_back(assignment, link_.now());
+      }
     }
   }
   running_.clear();

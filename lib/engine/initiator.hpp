@@ -13,7 +13,7 @@ class Initiator final : private Scheduler::Taker {
  public:
   Initiator(path::Link& link, Worker& worker, Scheduler& scheduler);
 
-  base::Activity advance(unsigned other_lanes);
+  base::Activity advance();
   void on_answer(wire::Type type, base::Reader& in);
 
   /// Whether an overdue transfer has a step that only the peer can finish.
@@ -40,15 +40,26 @@ class Initiator final : private Scheduler::Taker {
     /// Its job is null once it has been reported, while the step may still await an answer.
     Assignment assignment;
     base::Time started;
+    /// Earlier steps of its job, whose last stages it runs for them.
+    std::vector<Assignment> merged;
+    std::uint64_t merged_bytes = 0;
+    /// Its bytes have moved, and it waits for other steps to merge into it.
+    bool collects = false;
+    bool is_in_window = false;
   };
 
   bool can_cut(Job& job) override;
   path::Choice cut(Job& job, const path::Outlook& outlook) override;
 
-  [[nodiscard]] Scheduler::Credits credits(unsigned other_lanes) const;
+  [[nodiscard]] Scheduler::Credits credits() const;
   Entry& start(Assignment assignment);
   /// Returns whether the step is over.
   bool advance(Entry& entry, base::Activity& activity);
+  /// Returns whether the step has merged into another, and is over.
+  bool merge(Entry& entry);
+  /// Whether more steps are about to merge into this one.
+  [[nodiscard]] bool expects_more(const Entry& collector) const;
+  void leave_window(Entry& entry);
   void report(Entry& entry) noexcept;
   void recycle(Entry& entry) noexcept;
   void adapt_step_size(Duration step_time);
@@ -65,6 +76,7 @@ class Initiator final : private Scheduler::Taker {
   std::uint64_t step_bytes_;
   std::size_t bulk_steps_ = 0;
   std::uint64_t bulk_bytes_ = 0;
+  std::size_t collectors_ = 0;
   std::size_t slots_claimed_ = 0;
   bool lacks_slot_ = false;
   bool stuck_ = false;

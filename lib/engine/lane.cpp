@@ -10,30 +10,31 @@ using namespace std::chrono_literals;
 /// A provider without a file descriptor to sleep on cannot wake the target of an operation. So the
 /// initiator sends a doorbell message this often while it has operations in flight.
 constexpr Duration doorbell_interval = 500us;
-/// This is far longer than a step's copy takes. A local peer that needs more is frozen or dead.
-constexpr Duration copy_timeout = 250ms;
+/// A lane that takes longer than this to connect counts as down, and others take its steps.
+constexpr Duration attempt_time = 2s;
 /// Steps on a closing region get this long to finish, which is well within the owner's patience.
 constexpr Duration revocation_grace = 500ms;
 
 /// Returns the piece size below which packing beats one operation for each piece. See
 /// docs/performance.md.
 std::uint64_t default_pack_below(const fabric::Offer& provider) {
-  return fabric::runs_on_nic(provider.name) ? 4 << 10 : 128 << 10;
+  return provider.is_rdma ? 4 << 10 : 128 << 10;
 }
 
 }  // namespace
 
 Lane::Traffic::Traffic(Lane& lane, const control::Terms& terms)
-    : grants(std::make_shared<control::Grants>(lane.shared_from_this(), lane.setup_.index == 0,
-                                               lane.session_, lane.setup_.channel)),
+    : grants(
+          std::make_shared<control::Grants>(lane.shared_from_this(), lane.session_, lane.setup_)),
       imports(lane, lane.setup_.index, *lane.session_, lane.channel_),
       link{.task = lane,
            .index = lane.setup_.index,
            .session = *lane.session_,
            .terms = terms,
-           .provider = lane.setup_.rail->provider().offer,
+           .provider = terms.group.offer(),
+           .confirms_delivery = lane.setup_.rail->confirms_delivery(),
            .pack_below = lane.session_->node().settings().pack_below.value_or(
-               default_pack_below(lane.setup_.rail->provider().offer)),
+               default_pack_below(terms.group.offer())),
            .channel = lane.channel_,
            .grants = *grants,
            .imports = imports,
@@ -44,7 +45,7 @@ Lane::Traffic::Traffic(Lane& lane, const control::Terms& terms)
       responder(link) {
   if (link.index == 0) {
     lead.emplace(link, lane.scheduler_, lane.calls_, lane.resources_.controller,
-                 *lane.resources_.inbox);
+                 *lane.resources_.inbox, [&group = lane.group_](Job& job) { group.prepare(job); });
   }
 }
 
@@ -83,24 +84,68 @@ void Lane::detach(std::uint64_t handle) noexcept {
 
 void Lane::connect() {
   phase_ = Phase::connecting;
-  deadline_ = base::after(reactor().now(), session_->node().settings().timeout);
-  reactor().tick_by(deadline_);
+  connecting_since_ = reactor().now();
   has_peer_contact_ = usable_ = false;
-  endpoint_.emplace(*setup_.rail, static_cast<Observer&>(*this));
+  parting_ = {};
+  if (endpoint_ && endpoint_->is_up()) {
+    former_endpoint_ = std::move(endpoint_);
+  }
+  // A peer that cannot reset a lane would be disconnected whenever another needs a new endpoint.
+  const bool may_share = terms().has(wire::rails) && can_reset();
+  endpoint_ = std::make_unique<fabric::Endpoint>(
+      *setup_.rail, static_cast<Observer&>(*this),
+      fabric::Endpoint::Options{may_share, terms().has_several_nics()});
   if (session_->is_dialer()) {
-    endpoint_->dial(std::exchange(setup_.invitation, {}));
+    endpoint_->dial(std::exchange(setup_.invitation, {}),
+                    terms().peer_follows_control ? &terms().address : nullptr);
+    if (const base::Address port = endpoint_->dialed_address();
+        !traffic_ && !provider().is_rdma && !port.host().empty()) {
+      port_probe_.emplace(port, connecting_since_);
+    }
   } else {
     endpoint_->invite();
   }
+  reactor().tick_by(check_connecting(connecting_since_));
 }
 
-void Lane::run_blocking(std::function<void()> work, Continuation then) {
-  offload(&endpoint_, std::move(work), std::move(then));
+base::Time Lane::check_connecting(base::Time now) {
+  if (endpoint_->is_setting_up() && (provider().is_rdma || terms().has_several_nics())) {
+    connecting_since_ = now;
+  }
+  const Duration waited = now - connecting_since_;
+  Duration limit = session_->node().settings().timeout;
+  if (may_go_down()) {
+    // Starting again gets round a provider's long pauses between retries. But closing a shared
+    // endpoint would disturb the other peers.
+    limit = endpoint_->is_shared() ? limit : attempt_time * (1 << std::min(failed_attempts_, 2U));
+    if (waited >= attempt_time) {
+      note_down(base::concat("it did not connect within ", base::in_seconds(attempt_time)));
+    }
+    if (waited >= limit) {
+      ++failed_attempts_;
+      go_down("it did not connect");
+      return base::Time::max();
+    }
+    return base::after(connecting_since_, waited < attempt_time ? attempt_time : limit);
+  }
+  // The dialer needs time for another NIC, and then for another provider.
+  limit /= !traffic_ && (provider().is_rdma || terms().has_several_nics()) ? 3 : 1;
+  if (waited >= limit) {
+    base::fail(ErrorCode::timed_out, provider().name, " did not connect over ",
+               setup_.rail->provider().nic.name, " within ", base::in_seconds(limit),
+               "; check that nothing blocks its traffic");
+  }
+  return std::min(base::after(connecting_since_, limit),
+                  port_probe_ ? port_probe_->check(now) : base::Time::max());
+}
+
+void Lane::run_blocking(const void* strand, std::function<void()> work, Continuation then) {
+  offload(strand, std::move(work), std::move(then));
 }
 
 void Lane::on_invitation(const base::Bytes& invitation) {
-  traffic_ ? channel_.send(wire::Invite{invitation})
-           : std::exchange(setup_.welcome, nullptr)(invitation);
+  setup_.welcome ? std::exchange(setup_.welcome, nullptr)(invitation)
+                 : channel_.send(wire::Invite{invitation});
 }
 
 void Lane::on_endpoint_up(const fabric::Endpoint::Contact& own) {
@@ -111,6 +156,10 @@ void Lane::on_endpoint_up(const fabric::Endpoint::Contact& own) {
   } else {
     channel_.send(ready);
   }
+  if (traffic_) {
+    traffic_->grants->use(endpoint_->registrar());
+  }
+  connecting_since_ = reactor().now();
   activate();
 }
 
@@ -124,26 +173,36 @@ void Lane::on_endpoint_broken(const Error& error) {
   activate();
 }
 
-void Lane::become_open() {
-  const bool is_new = !traffic_;
-  if (is_new) {
-    if (setup_.index == 0) {
-      session_->establish(setup_, shared_from_this());
-    }
-    traffic_.emplace(*this, session_->terms());
-    ++session_->writer().endpoints;
-    setup_.on_failure = nullptr;
+void Lane::begin_traffic() {
+  if (traffic_) {
+    return;
   }
+  if (setup_.index == 0) {
+    session_->establish(setup_, shared_from_this());
+  }
+  traffic_.emplace(*this, session_->terms());
+  ++session_->writer().endpoints;
+  setup_.on_failure = nullptr;
+  const auto registrar = endpoint_->is_up() ? endpoint_->registrar() : nullptr;
+  traffic_->link.registrar = registrar;
+  traffic_->grants->use(registrar);
+  traffic_->imports.use(registrar);
+  group_.on_lane_ready(setup_.index, shared_from_this(), worker_, registrar);
+}
+
+void Lane::become_open() {
+  begin_traffic();
   phase_ = Phase::open;
+  failed_attempts_ = 0;
+  port_probe_.reset();
+  stall_watch_ = {};
   traffic_->link.endpoint = &*endpoint_;
   traffic_->link.registrar = endpoint_->registrar();
   traffic_->imports.use(endpoint_->registrar());
+  session_->on_lane_open(setup_.index);
   // The owner has closed its old endpoint by now, so nothing of these writes can land any more.
   traffic_->initiator.release_writes(true);
   set_unconfirmed(false);
-  if (is_new) {
-    group_.on_lane_ready(setup_.index, shared_from_this(), worker_, endpoint_->registrar());
-  }
 }
 
 base::Activity Lane::advance() {
@@ -153,6 +212,11 @@ base::Activity Lane::advance() {
   base::Activity activity;
   if (!ending_ && fabric_failure_) {
     on_fabric_failure();
+  }
+  // A first connection goes on until both sides can speak of a reset.
+  if (phase_ <= Phase::open && endpoint_->is_replaced() && can_begin_traffic()) {
+    begin_traffic();
+    reset(true);
   }
   if (phase_ == Phase::draining) {
     activity.unfinished = !drain();
@@ -199,13 +263,15 @@ base::Activity Lane::run_traffic() {
   if (traffic.lead) {
     activity |= traffic.lead->begin_round();
   }
+  traffic.grants->answer_questions();
   if (phase_ == Phase::open) {
-    traffic.grants->answer_questions(traffic.link.registrar);
     activity |= traffic.responder.advance();
-    activity |= traffic.initiator.advance(std::max(group_.ready_lanes.load(), 1U) - 1);
+    activity |= traffic.initiator.advance();
     is_suspect_ &= !traffic.initiator.take_progress();
     if (traffic.initiator.is_stuck()) {
       break_off();
+    } else if (session_->lanes().has_several_nics()) {
+      watch_for_stall();
     }
   }
   if (traffic.grants->has_detached()) {
@@ -237,126 +303,16 @@ void Lane::release_revoked() {
   }
 }
 
-// On the local path and on shm the peer copies our memory itself, and only the end of the session
-// stops that.
-bool Lane::can_reset() const {
-  const control::Terms& terms = session_->terms();
-  return terms.has(wire::resets) && terms.local() == nullptr &&
-         !traffic_->link.provider.host_only();
-}
-
-void Lane::break_off() {
-  if (!can_reset()) {
-    base::fail(ErrorCode::disconnected,
-               "the peer left a transfer hanging that had timed out or was cancelled, and closing "
-               "the connection was the only way to stop it");
-  }
-  reset(true);
-}
-
-void Lane::on_fabric_failure() {
-  const Error failure = *fabric_failure_;
-  if (traffic_ && phase_ == Phase::open) {
-    on_readable();  // A goodbye or a reset from the peer explains the failure better.
-  }
-  if (!fabric_failure_) {
-    return;
-  }
-  if (!traffic_ || !has_peer_contact_ || !can_reset() || std::exchange(is_suspect_, true)) {
-    throw Error(failure);
-  }
-  session_->node().log(LogLevel::info, "with ", session_->address(), ", lane ", setup_.index,
-                       " connects again: ", failure.what());
-  reset(false);
-}
-
-void Lane::reset(bool on_purpose) {
-  channel_.send(wire::Reset{on_purpose});
-  awaits_reset_ = true;
-  set_unconfirmed(unconfirmed_ || traffic_->initiator.is_writing());
-  close_endpoint();
-}
-
-void Lane::set_unconfirmed(bool unconfirmed) {
-  if (std::exchange(unconfirmed_, unconfirmed) == unconfirmed) {
-    return;
-  }
-  if (unconfirmed) {
-    ++group_.unconfirmed_lanes;
-  } else if (--group_.unconfirmed_lanes == 0) {
-    group_.wake_first_lane();
-  }
-}
-
-void Lane::close_endpoint() {
-  phase_ = Phase::draining;
-  deadline_ = reactor().now() + copy_timeout;
-  fabric_failure_.reset();
-  if (traffic_) {
-    ++session_->writer().closing_endpoints;
-  }
-  endpoint_->close();
-  activate();
-}
-
-bool Lane::drain() {
-  if (!endpoint_->is_closed()) {
-    return false;
-  }
-  if (traffic_) {
-    const control::LocalPeer* local = traffic_->link.terms.local();
-    if (!traffic_->initiator.finish_copies() || !traffic_->responder.finish_copies() ||
-        (local != nullptr && local->is_copying() && reactor().now() < deadline_)) {
-      return false;
-    }
-    traffic_->responder.interrupt();
-    traffic_->initiator.interrupt();
-    traffic_->link.endpoint = nullptr;
-    --session_->writer().closing_endpoints;
-  }
-  phase_ = Phase::closed;
-  release_writes_at_ = std::max(reactor().now() + control::unconfirmed_write_delay,
-                                traffic_ ? traffic_->link.commits_expire_at : base::Time());
-  return true;
-}
-
-void Lane::advance_closed() {
-  if (ending_ && traffic_ && traffic_->grants->clear()) {
-    --session_->writer().endpoints;
-    traffic_->imports.clear();
-  }
-  // Work on the executor may still use what the endpoint has registered.
-  if (ending_ ? offloads() > 0 : traffic_ && traffic_->grants->is_busy()) {
-    return;
-  }
-  if (!ending_ && !awaits_reset_ && (!session_->is_dialer() || !setup_.invitation.empty())) {
-    connect();
-  } else if (ending_ && !(traffic_ && traffic_->initiator.holds_writes())) {
-    if (traffic_) {
-      traffic_->link.mappings.clear();
-    }
-    endpoint_.reset();
-    setup_.rail.reset();
-    retire();
-  }
-}
-
 base::Time Lane::on_tick(base::Time now) {
-  if (phase_ != Phase::open || traffic_->imports.revoked_since()) {
+  if (phase_ != Phase::open || traffic_->imports.revoked_since() || now >= stall_watch_.due()) {
     activate();
   }
   if (ending_) {
     return base::Time::max();
   }
-  base::Time next = base::Time::max();
-  if (phase_ == Phase::connecting) {
-    if (now >= deadline_) {
-      base::fail(ErrorCode::timed_out, setup_.rail->provider().offer.name,
-                 " did not connect within ", base::in_seconds(session_->node().settings().timeout),
-                 "; check that no firewall blocks its ports");
-    }
-    next = deadline_;
-  }
+  base::Time next = phase_ == Phase::connecting                         ? check_connecting(now)
+                    : phase_ == Phase::open && now < stall_watch_.due() ? stall_watch_.due()
+                                                                        : base::Time::max();
   if (traffic_) {
     channel_.shrink();
     traffic_->responder.check_leases(now);
@@ -371,14 +327,14 @@ void Lane::fail(const Error& why) noexcept {
   if (std::exchange(ending_, true)) {
     return;
   }
-  wire::Goodbye goodbye{why};
+  goodbye_ = {why};
   if (traffic_) {
     session_->close(why);
     const bool may_still_write = scheduler_.stop(session_->error()) || group_.unconfirmed_lanes > 0;
     if (may_still_write && setup_.index == 0) {
       session_->node().remember_given_up(session_->terms().peer_identity, session_->terms().secret);
     }
-    goodbye = {session_->cause(), {!may_still_write}};
+    goodbye_ = {session_->cause(), {!may_still_write}};
     if (traffic_->lead) {
       traffic_->lead->stop();
     }
@@ -387,9 +343,14 @@ void Lane::fail(const Error& why) noexcept {
     setup_.welcome = nullptr;
   }
   unwatch();
-  channel_.close(goodbye);
   if (phase_ == Phase::connecting || phase_ == Phase::open) {
     close_endpoint();
+  }
+  // The two sides of a shared endpoint go on to tell each other when they have drained it.
+  if (phase_ == Phase::draining && endpoint_->is_shared()) {
+    session_->send_on(channel_, weak_from_this(), goodbye_);
+  } else {
+    channel_.close(goodbye_);
   }
 }
 

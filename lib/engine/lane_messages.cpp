@@ -29,13 +29,8 @@ void Lane::catch_up() {
 
 bool Lane::take_messages() {
   bool worked = false;
-  // The peer's requests can arrive before the event that makes this side ready. They then stay in
-  // the channel until it is.
-  while (phase_ != Phase::connecting || !has_peer_contact_) {
-    const std::optional<wire::Channel::Incoming> message = channel_.next();
-    if (!message) {
-      break;
-    }
+  while (const std::optional<wire::Channel::Incoming> message =
+             channel_.next([this](Type type) { return !must_wait(type); })) {
     base::Reader in(message->body);
     dispatch(message->type, in);
     worked |= wire::is_work(message->type);
@@ -44,6 +39,16 @@ bool Lane::take_messages() {
     worker_.expect_messages();
   }
   return worked;
+}
+
+// The peer's requests can arrive before the event that makes this side ready. They then stay in the
+// channel until it is.
+bool Lane::must_wait(Type next) const {
+  if (phase_ != Phase::connecting || !has_peer_contact_) {
+    return false;
+  }
+  return traffic_ ? wire::is_for_step(next)
+                  : next != Type::goodbye && !(next == Type::reset && can_begin_traffic());
 }
 
 void Lane::dispatch(Type type, base::Reader& in) {
@@ -56,11 +61,18 @@ void Lane::dispatch(Type type, base::Reader& in) {
   if (type == Type::ready) {
     return on_ready(in);
   }
+  if (type == Type::reset) {
+    return on_reset(wire::decode<wire::Reset>(in));
+  }
   in.require(traffic_ && (phase_ == Phase::open || !wire::is_for_step(type)),
              "it comes out of turn");
   switch (type) {
-    case Type::reset:
-      return on_reset(wire::decode<wire::Reset>(in));
+    case Type::drained:
+    case Type::closed:
+      in.require(terms().has(wire::rails) && phase_ >= Phase::draining && !awaits_reset_,
+                 "it comes out of turn");
+      (type == Type::drained ? parting_.peer_has_drained : parting_.peer_has_closed) = true;
+      return;
     case Type::invite:
       in.require(session_->is_dialer() && (phase_ == Phase::draining || phase_ == Phase::closed),
                  "it comes out of turn");
@@ -69,11 +81,11 @@ void Lane::dispatch(Type type, base::Reader& in) {
     case Type::ping:
       return channel_.send(wire::Pong());
     case Type::pong:
-      return;
+      return stall_watch_.on_pong(reactor().now());
     case Type::doorbell:
       return worker_.stay_awake(awake_after_doorbell);
     case Type::want_lanes:
-      return group_.open_lanes();
+      return on_want_lanes(wire::decode<wire::WantLanes>(in));
     default:
       return dispatch_traffic(type, in);
   }
@@ -130,19 +142,17 @@ void Lane::on_ready(base::Reader& in) {
   auto contact = wire::decode<wire::Contact>(encoded);
   peer_needs_doorbell_ = ready.needs_doorbell;
   has_peer_contact_ = true;
+  connecting_since_ = reactor().now();
   endpoint_->set_peer({std::move(contact.address), std::move(contact.key)});
 }
 
-void Lane::on_reset(const wire::Reset& theirs) {
-  base::require_of_peer(
-      can_reset() && (awaits_reset_ || phase_ == Phase::open || phase_ == Phase::connecting),
-      "it comes out of turn");
-  // Our endpoint may have failed only because the peer closed its own.
-  is_suspect_ &= !theirs.on_purpose;
-  if (!awaits_reset_) {
-    reset(false);
+void Lane::on_want_lanes(const wire::WantLanes& wanted) {
+  control::LaneMask lanes = terms().has(wire::rails) ? 0 : session_->lanes().agreed();
+  for (const wire::WantedLane& lane : wanted.lanes.value) {
+    base::require_of_peer(session_->lanes().learn(lane), "it wants an unknown lane");
+    lanes |= control::lane_bit(lane.index);
   }
-  awaits_reset_ = false;
+  group_.open_lanes(lanes);
 }
 
 }  // namespace yonder::engine

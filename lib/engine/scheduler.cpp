@@ -18,18 +18,22 @@ constexpr Duration grace_after_deadline = 500ms;
 constexpr Duration grace_after_cancel = 2s;
 /// An aborted job waits this long for a peer that keeps finishing other steps.
 constexpr Duration longest_drain = 5s;
-/// For throttle_time after a small transfer, the first lane cuts large ones into slices of this
+/// For throttle_time after a small transfer, its lane cuts large ones into slices of this
 /// size, so that the next small transfer does not queue behind much data.
 constexpr std::uint64_t throttled_slice_bytes = std::uint64_t{256} << 10;
 constexpr Duration throttle_time = 5ms;
+/// With fewer transfers under way, waking another NIC's worker would take longer than they do.
+constexpr std::size_t spreading_jobs = 8;
+constexpr LaneMask all_lanes = ~LaneMask{0};
 constexpr std::size_t jobs_considered = 16;
 constexpr std::size_t spare_nodes = 4096;
 
 }  // namespace
 
-void Scheduler::submit(const std::shared_ptr<Job>& job, std::optional<Duration> timeout,
-                       bool may_begin) {
+unsigned Scheduler::submit(const std::shared_ptr<Job>& job, std::optional<Duration> timeout,
+                           bool may_begin) {
   Aftermath after;
+  unsigned lane = 0;
   {
     const base::Lock lock(mutex_);
     if (stopped_) {
@@ -39,6 +43,7 @@ void Scheduler::submit(const std::shared_ptr<Job>& job, std::optional<Duration> 
       spare_.emplace_back();
     }
     job->uncut_bytes = job->rest.bytes = job->layout.bytes;
+    ++unfinished_jobs_;
     unfinished_bytes_ += job->layout.bytes;
     const Duration allowance = slowest_byte * std::min(unfinished_bytes_, std::uint64_t{1} << 50);
     job->timeout =
@@ -48,17 +53,66 @@ void Scheduler::submit(const std::shared_ptr<Job>& job, std::optional<Duration> 
     spare_.front() = job;
     job->queue = &spare_;
     job->place_in_queue = spare_.begin();
-    may_begin && !keeps_order_ ? begin(*job, after) : move(*job, unchecked_);
+    if (may_begin && !keeps_order_) {
+      lane = begin(*job, after);
+    } else {
+      move(*job, unchecked_);
+    }
   }
-  after.wake_first = false;
+  after.wake &= ~control::lane_bit(lane);
+  finish(after);
+  return lane;
+}
+
+unsigned Scheduler::begin(Job& job, Aftermath& after) {
+  const std::uint64_t bytes = job.layout.bytes;
+  if (bytes == 0) {
+    move(job, draining_);
+    retire_if_over(job, after);
+    return 0;
+  }
+  const LaneMask lanes = eligible(job);
+  const LaneMask ready =
+      (lanes & lanes_.open()) != 0 && lanes_.has_several_nics() ? lanes & lanes_.open() : lanes;
+  const bool spreads = lanes_.has_several_nics() && unfinished_jobs_ >= spreading_jobs;
+  unsigned lane = control::lowest_lane(ready);
+  if (spreads) {
+    const LaneMask later = ready >> last_small_lane_ >> 1U << last_small_lane_ << 1U;
+    lane = last_small_lane_ = later != 0 ? control::lowest_lane(later) : lane;
+  }
+  const LaneMask used = bytes > wide_job_bytes_ ? lanes : control::lane_bit(lane);
+  after.open |= spreads ? lanes : used;
+  after.wake |= used;
+  move(job, bytes <= small_job_bytes ? small_.at(lane) : bulk_);
+  return lane;
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only if memory has run out
+void Scheduler::reroute() noexcept {
+  Aftermath after;
+  {
+    const base::Lock lock(mutex_);
+    std::vector<Job*> jobs;
+    for (Job::Queue* queue : waiting_queues()) {
+      if (queue != &unchecked_ && queue != &blocked_ && queue != &notifying_) {
+        std::ranges::transform(*queue, std::back_inserter(jobs),
+                               [](const auto& job) { return job.get(); });
+      }
+    }
+    for (Job* job : jobs) {
+      begin(*job, after);
+    }
+  }
   finish(after);
 }
 
-void Scheduler::begin(Job& job, Aftermath& after) {
-  const std::uint64_t bytes = job.layout.bytes;
-  move(job, bytes == 0 ? draining_ : bytes <= small_job_bytes ? small_ : bulk_);
-  after.use_all |= !job.first_lane_only && bytes > wide_job_bytes_;
-  retire_if_over(job, after);
+std::vector<Job::Queue*> Scheduler::waiting_queues() {
+  std::vector<Job::Queue*> queues{&unchecked_, &blocked_};
+  for (LaneMask lanes = lanes_with_small_; lanes != 0; lanes &= lanes - 1) {
+    queues.push_back(&small_.at(control::lowest_lane(lanes)));
+  }
+  queues.insert(queues.end(), {&bulk_, &notifying_});
+  return queues;
 }
 
 base::Activity Scheduler::admit(const std::function<Readiness(Job&)>& readiness) {
@@ -97,7 +151,7 @@ base::Activity Scheduler::admit(const std::function<Readiness(Job&)>& readiness)
         move(*job, blocked_);
       }
     }
-    after.wake_first = false;
+    after.wake &= ~LaneMask{1};
     finish(after);
   }
   admitting_.clear();
@@ -129,15 +183,22 @@ void Scheduler::resume(Job& job, const Error* failure) {
 }
 
 void Scheduler::move(Job& job, Job::Queue& to) {
-  to.splice(to.end(), *job.queue, job.place_in_queue);
-  job.queue = &to;
+  Job::Queue& from = *std::exchange(job.queue, &to);
+  to.splice(to.end(), from, job.place_in_queue);
+  for (const Job::Queue* queue : {&from, &to}) {
+    if (!std::less()(queue, &small_.front()) && !std::less()(&small_.back(), queue)) {
+      const LaneMask lane = control::lane_bit(static_cast<unsigned>(queue - small_.data()));
+      const LaneMask others = lanes_with_small_.load(std::memory_order_relaxed) & ~lane;
+      lanes_with_small_ = queue->empty() ? others : others | lane;
+    }
+  }
   const auto update = [](std::atomic<bool>& flag, bool value) {
     if (flag.load(std::memory_order_relaxed) != value) {
       flag = value;
     }
   };
   update(has_unchecked_, !unchecked_.empty() || keeps_order_);
-  update(has_queued_, !small_.empty() || !bulk_.empty());
+  update(has_bulk_, !bulk_.empty());
   update(has_notifications_, !notifying_.empty());
 }
 
@@ -146,10 +207,13 @@ void Scheduler::move(Job& job, Job::Queue& to) {
 Job* Scheduler::pick_bulk(Taker& lane, const Credits& credits) {
   Job* chosen = nullptr;
   std::size_t seen = 0;
-  for (auto next = bulk_.begin(); next != bulk_.end() && seen < jobs_considered; ++next, ++seen) {
+  for (auto next = bulk_.begin(); next != bulk_.end() && seen < jobs_considered; ++next) {
     Job& job = **next;
-    if ((credits.first_lane || !job.first_lane_only) &&
-        (chosen == nullptr || (favour_shortest_ && job.uncut_bytes < chosen->uncut_bytes)) &&
+    if ((eligible(job) & control::lane_bit(credits.lane)) == 0) {
+      continue;
+    }
+    ++seen;
+    if ((chosen == nullptr || (favour_shortest_ && job.uncut_bytes < chosen->uncut_bytes)) &&
         lane.can_cut(job)) {
       chosen = &job;
     }
@@ -158,7 +222,8 @@ Job* Scheduler::pick_bulk(Taker& lane, const Credits& credits) {
     return nullptr;
   }
   // Near the end of the last job, a lane with work in flight leaves the rest to idler lanes.
-  const unsigned others = chosen->first_lane_only ? 0 : credits.other_lanes;
+  const auto others = static_cast<unsigned>(
+      std::popcount(eligible(*chosen) & lanes_.open() & ~control::lane_bit(credits.lane)));
   if (bulk_.size() == 1 && credits.bulk_bytes_held * others > chosen->uncut_bytes) {
     return nullptr;
   }
@@ -167,16 +232,19 @@ Job* Scheduler::pick_bulk(Taker& lane, const Credits& credits) {
 }
 
 std::optional<Assignment> Scheduler::take(Taker& lane, const Credits& credits, base::Time now) {
-  while (has_queued_) {
+  const LaneMask own = control::lane_bit(credits.lane);
+  while (has_bulk_ || (lanes_with_small_ & own) != 0) {
     Aftermath after;
     {
       const base::Lock lock(mutex_);
-      const bool small =
-          credits.small && credits.first_lane && !small_.empty() && lane.can_cut(*small_.front());
-      const bool throttled = credits.first_lane && now < throttled_until_;
+      const Job::Queue& queue = small_.at(credits.lane);
+      const bool small = credits.small && !queue.empty() && lane.can_cut(*queue.front());
+      throttled_lanes_ = now < throttled_until_ ? throttled_lanes_ : 0;
+      const bool throttled = (throttled_lanes_ & own) != 0;
       Job* job = nullptr;
       if (small) {
-        job = small_.front().get();
+        job = queue.front().get();
+        throttled_lanes_ |= own;
         throttled_until_ = bulk_.empty() ? base::Time() : now + throttle_time;
       } else if (credits.bulk &&
                  (!throttled || credits.bulk_bytes_held < 2 * throttled_slice_bytes)) {
@@ -222,7 +290,7 @@ void Scheduler::requeue(const Assignment& assignment, base::Time now, Aftermath&
   if (job.queue == &draining_) {
     begin(job, after);
   }
-  after.wake_all = true;
+  after.wake = all_lanes;
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only if memory has run out
@@ -246,7 +314,7 @@ void Scheduler::report(const Assignment& assignment, const path::StepReport& rep
       fail(job, *failure, now, after);
     }
   }
-  after.wake_first &= lane != 0;
+  after.wake &= ~control::lane_bit(lane);
   finish(after);
 }
 
@@ -300,7 +368,7 @@ void Scheduler::fail(Job& job, const Error& why, base::Time now, Aftermath& afte
     job.aborted_at = now;
     move(job, draining_);
     if (job.steps > 0) {
-      after.wake_all = true;
+      after.wake = all_lanes;
       after.deadline = std::min(after.deadline, cut_off_time(job));
       next_deadline_ = std::min(next_deadline_, after.deadline);
     }
@@ -314,11 +382,12 @@ void Scheduler::retire_if_over(Job& job, Aftermath& after) {
   }
   if (job.notification_is_due && !job.error) {
     if (!stopped_) {
-      after.wake_first = true;
+      after.wake |= 1;
       return move(job, notifying_);
     }
     job.error = stopped_;
   }
+  --unfinished_jobs_;
   unfinished_bytes_ -= job.layout.bytes;
   // The node goes back to the spares now, so that ending the job needs no second lock.
   move(job, spare_);
@@ -335,11 +404,11 @@ void Scheduler::finish(Aftermath& after) noexcept {
   if (after.deadline != base::Time::max()) {
     host_.check_deadlines_by(after.deadline);
   }
-  if (after.use_all) {
-    host_.use_all_lanes();
+  if ((after.open & ~lanes_.open()) != 0) {
+    host_.open_lanes(after.open);
   }
-  if (after.wake_first || after.wake_all) {
-    host_.wake_lanes(after.wake_all);
+  if (after.wake != 0) {
+    host_.wake_lanes(after.wake);
   }
   if (after.first_ended) {
     conclude(*after.first_ended);
@@ -385,7 +454,7 @@ bool Scheduler::stop(const Error& why) noexcept {
     const base::Lock lock(mutex_);
     stopped_ = why;
     // A job that is fully cut gets the error from its steps, unless they all succeed.
-    for (Job::Queue* queue : {&unchecked_, &blocked_, &small_, &bulk_, &notifying_}) {
+    for (Job::Queue* queue : waiting_queues()) {
       while (!queue->empty()) {
         fail(*queue->front(), why, base::Clock::now(), after);
       }
@@ -415,7 +484,9 @@ base::Time Scheduler::enforce_deadlines(base::Time now) {
       return next_deadline_;
     }
     next_deadline_ = base::Time::max();
-    for (Job::Queue* queue : {&unchecked_, &blocked_, &small_, &bulk_, &notifying_, &draining_}) {
+    std::vector<Job::Queue*> queues = waiting_queues();
+    queues.push_back(&draining_);
+    for (Job::Queue* queue : queues) {
       for (auto next = queue->begin(); next != queue->end();) {
         Job& job = **next++;
         const base::Time deadline = base::after(job.started, job.timeout);
@@ -428,7 +499,8 @@ base::Time Scheduler::enforce_deadlines(base::Time now) {
         if (const base::Time due = job.error ? cut_off_time(job) : deadline; now < due) {
           next_deadline_ = std::min(next_deadline_, due);
         } else {
-          job.overdue = after.wake_all = true;
+          job.overdue = true;
+          after.wake = all_lanes;
         }
       }
     }

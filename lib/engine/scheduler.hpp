@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -11,6 +12,8 @@
 #include "path/table.hpp"
 
 namespace yonder::engine {
+
+using control::LaneMask;
 
 /// A slice that a lane has taken. Its job stays alive until the lane reports back.
 struct Assignment {
@@ -28,10 +31,10 @@ class Scheduler final : public Operation::Runner {
    public:
     virtual ~Host() = default;
 
-    /// Makes the lanes look for work: the first, or all that are open.
-    virtual void wake_lanes(bool all) = 0;
-    /// Says that a transfer is large enough for all lanes, some of which may have yet to open.
-    virtual void use_all_lanes() = 0;
+    /// Makes those of the lanes that are open look for work.
+    virtual void wake_lanes(LaneMask wanted) = 0;
+    /// Has those of the lanes opened that have not been.
+    virtual void open_lanes(LaneMask wanted) = 0;
     /// Has enforce_deadlines() called by that time.
     virtual void check_deadlines_by(base::Time time) = 0;
     /// May change the job's error, which is about to be reported.
@@ -51,12 +54,11 @@ class Scheduler final : public Operation::Runner {
 
   /// Tells the scheduler which kinds of step a lane has room for.
   struct Credits {
-    bool first_lane = false;
+    unsigned lane = 0;
     bool small = false;
     bool bulk = false;
     std::uint64_t bulk_bytes_held = 0;
     std::uint64_t most_bytes = UINT64_MAX;
-    unsigned other_lanes = 0;
   };
 
   enum class Readiness : std::uint8_t {
@@ -67,13 +69,17 @@ class Scheduler final : public Operation::Runner {
   };
 
   /// A transfer's default deadline is `timeout`, plus the time for its bytes at a low rate. One
-  /// above `wide_job_bytes` uses all lanes.
-  Scheduler(Host& host, Duration timeout, std::uint64_t wide_job_bytes)
-      : host_(host), default_timeout_(timeout), wide_job_bytes_(wide_job_bytes) {}
+  /// above `wide_job_bytes` uses all its lanes.
+  Scheduler(Host& host, const control::LaneMap& lanes, Duration timeout,
+            std::uint64_t wide_job_bytes)
+      : host_(host), lanes_(lanes), default_timeout_(timeout), wide_job_bytes_(wide_job_bytes) {}
 
-  /// Unless `may_begin`, the job waits for admit(). The caller then makes the first lane advance.
-  void submit(const std::shared_ptr<Job>& job, std::optional<Duration> timeout, bool may_begin)
+  /// Unless `may_begin`, the job waits for admit(). The caller then makes the lane advance whose
+  /// number is returned.
+  unsigned submit(const std::shared_ptr<Job>& job, std::optional<Duration> timeout, bool may_begin)
       EXCLUDES(mutex_);
+  /// Finds lanes for the queued jobs again, after one has gone down or come back.
+  void reroute() noexcept EXCLUDES(mutex_);
   /// Ends a job that is not queued.
   void conclude(Job& job) noexcept EXCLUDES(mutex_);
   /// The job ends once its steps have finished, or their endpoint has closed.
@@ -118,15 +124,19 @@ class Scheduler final : public Operation::Runner {
     /// Mostly one job ends at a time, and that allocates nothing.
     std::shared_ptr<Job> first_ended;
     std::vector<std::shared_ptr<Job>> more_ended;
-    bool wake_first = false;
-    bool wake_all = false;
-    bool use_all = false;
+    LaneMask wake = 0;
+    LaneMask open = 0;
     base::Time deadline = base::Time::max();
   };
 
   Job* pick_bulk(Taker& lane, const Credits& credits) REQUIRES(mutex_);
-  /// Queues the job for cutting.
-  void begin(Job& job, Aftermath& after) REQUIRES(mutex_);
+  [[nodiscard]] LaneMask eligible(const Job& job) const {
+    return job.first_lane_only ? 1 : lanes_.eligible(job.lanes);
+  }
+  /// Returns the queues of the jobs that have steps to come.
+  std::vector<Job::Queue*> waiting_queues() REQUIRES(mutex_);
+  /// Queues the job for cutting, and returns the lane that is to begin it.
+  unsigned begin(Job& job, Aftermath& after) REQUIRES(mutex_);
   void requeue(const Assignment& assignment, base::Time now, Aftermath& after) REQUIRES(mutex_);
   void move(Job& job, Job::Queue& to) REQUIRES(mutex_);
   void fail(Job& job, const Error& why, base::Time now, Aftermath& after) REQUIRES(mutex_);
@@ -135,14 +145,16 @@ class Scheduler final : public Operation::Runner {
   [[nodiscard]] base::Time cut_off_time(const Job& job) const REQUIRES(mutex_);
 
   Host& host_;
+  const control::LaneMap& lanes_;
   const Duration default_timeout_;
   const std::uint64_t wide_job_bytes_;
 
   base::Mutex mutex_;
   Job::Queue unchecked_ GUARDED_BY(mutex_);  ///< Jobs that admit() has to ask about.
   Job::Queue blocked_ GUARDED_BY(mutex_);
-  Job::Queue small_ GUARDED_BY(mutex_);  ///< Small jobs, which go first and only on the first lane.
-  Job::Queue bulk_ GUARDED_BY(mutex_);   ///< Large jobs, which all lanes share.
+  /// Small jobs go first, each on one lane.
+  std::array<Job::Queue, wire::limit::lane_numbers> small_ GUARDED_BY(mutex_);
+  Job::Queue bulk_ GUARDED_BY(mutex_);      ///< Large jobs, which their lanes share.
   Job::Queue draining_ GUARDED_BY(mutex_);  ///< Jobs that only wait for their last steps.
   /// Jobs whose notification is due. It counts as a step while it is in flight.
   Job::Queue notifying_ GUARDED_BY(mutex_);
@@ -151,6 +163,9 @@ class Scheduler final : public Operation::Runner {
   /// Until the jobs from before the connection have begun, later ones wait behind them.
   bool keeps_order_ GUARDED_BY(mutex_) = true;
   std::uint64_t unfinished_bytes_ GUARDED_BY(mutex_) = 0;
+  std::size_t unfinished_jobs_ GUARDED_BY(mutex_) = 0;
+  unsigned last_small_lane_ GUARDED_BY(mutex_) = 0;
+  LaneMask throttled_lanes_ GUARDED_BY(mutex_) = 0;
   bool favour_shortest_ GUARDED_BY(mutex_) = false;
   base::Time next_deadline_ GUARDED_BY(mutex_) = base::Time::max();
   base::Time last_progress_ GUARDED_BY(mutex_){};
@@ -159,7 +174,8 @@ class Scheduler final : public Operation::Runner {
 
   // These let a lane skip the lock.
   std::atomic<bool> has_unchecked_ = true;
-  std::atomic<bool> has_queued_ = false;
+  std::atomic<bool> has_bulk_ = false;
+  std::atomic<LaneMask> lanes_with_small_ = 0;
   std::atomic<bool> has_notifications_ = false;
 
   std::vector<Job*> admitting_;  ///< Only admit() uses this.

@@ -50,10 +50,7 @@ Scheduler::Readiness SessionLead::readiness_of(Job& job) {
     job.is_early = false;
     if (job.layout.bytes > 0) {
       link_.task.offload(
-          this,
-          [&job, &terms = link_.terms, registrar = link_.registrar] {
-            path::prepare(terms, *registrar, job);
-          },
+          this, [this, &job] { prepare_(job); },
           [this, &job](const Error* failure) { scheduler_.resume(job, failure); });
       return Readiness::held;
     }

@@ -11,11 +11,12 @@ namespace yonder::engine {
 class SessionLead {
  public:
   SessionLead(path::Link& link, Scheduler& scheduler, Calls& calls, control::Controller& controller,
-              Inbox& inbox)
+              Inbox& inbox, std::function<void(Job&)> prepare)
       : link_(link),
         scheduler_(scheduler),
         calls_(calls),
         controller_(controller),
+        prepare_(std::move(prepare)),
         notifier_(link, inbox, scheduler) {}
 
   /// Returns false if the message is not one of its own.
@@ -38,6 +39,7 @@ class SessionLead {
   Scheduler& scheduler_;
   Calls& calls_;
   control::Controller& controller_;
+  const std::function<void(Job&)> prepare_;  ///< This can block.
   Notifier notifier_;
   std::vector<base::Secret> given_up_;  ///< What the unanswered request for a permit named.
   bool has_news_ = false;

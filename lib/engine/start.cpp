@@ -35,11 +35,14 @@ bool submit(Dispatcher& dispatcher, const std::shared_ptr<Job>& job,
     return false;
   }
   if (!job->is_early && has_bytes) {
-    path::prepare(dispatcher.terms(), *dispatcher.registrar(), *job);
+    dispatcher.prepare(*job);
     may_begin &= !job->write || dispatcher.permit().covers(job->started);
   }
-  dispatcher.scheduler().submit(job, options.timeout, may_begin);
-  dispatcher.advance_first_lane();
+  const unsigned lane = dispatcher.scheduler().submit(job, options.timeout, may_begin);
+  if (lane != 0 && dispatcher.permit().is_wanted()) {
+    dispatcher.advance_lane(0);
+  }
+  dispatcher.advance_lane(lane);
   return true;
 }
 

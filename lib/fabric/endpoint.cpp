@@ -8,22 +8,15 @@
 
 #include "base/error.hpp"
 #include "base/random.hpp"
+#include "fabric/endpoint_core.hpp"
 #include "fabric/hang_up.hpp"
 #include "fabric/rma_queue.hpp"
 
 namespace yonder::fabric {
 namespace {
 
-constexpr std::size_t max_address_size = 256;
 /// A provider reads what a socket has buffered, and a peer leaves shm, in far less time than this.
 constexpr Duration closing_patience = std::chrono::milliseconds(250);
-
-/// libfabric takes addresses without a size, so a short one from a peer must not be overrun.
-std::array<std::byte, max_address_size + 1> padded(base::ByteView address) {
-  std::array<std::byte, max_address_size + 1> result{};
-  std::copy_n(address.begin(), std::min(address.size(), max_address_size), result.begin());
-  return result;
-}
 
 Info with_destination(const fi_info& info, base::ByteView address) {
   auto destination = padded(address);
@@ -35,20 +28,57 @@ Info with_destination(const fi_info& info, base::ByteView address) {
 
 }  // namespace
 
+/// The connections that use one core. Only the polling thread uses it, apart from the core.
+struct EndpointGroup {
+  enum class Phase : std::uint8_t { current, replaced, closing, closed };
+
+  explicit EndpointGroup(RailState& rail) : core(rail) {}
+
+  EndpointCore core;
+  std::vector<Endpoint::State*> members;
+  /// How many of the members can post, and have neither left nor given up draining.
+  std::size_t draining = 0;
+  Phase phase = Phase::current;
+};
+
 /// As an RmaRequest, it is the probe of a connection for which the provider gives no event.
 struct Endpoint::State final : Connector, RmaRequest {
-  State(RailState& own_rail, Observer& events) : rail(own_rail), observer(events) {}
+  using Phase = EndpointGroup::Phase;
+
+  State(RailState& own_rail, Observer& events, const Options& chosen)
+      : rail(own_rail),
+        observer(events),
+        options(chosen),
+        is_shared(chosen.may_share && !rail.events && !rail.provider.offer.host_only()),
+        group(is_shared && rail.shared ? rail.shared : std::make_shared<EndpointGroup>(rail)),
+        core(group->core) {
+    flushes = true;
+    group->members.push_back(this);
+    if (is_shared) {
+      rail.shared = group;
+    }
+  }
+
+  /// Runs `work` on the executor, after the earlier work on the core.
+  void run_blocking(std::function<void()> work, std::function<void(const Error*)> then) {
+    ++rail.setups;
+    observer.run_blocking(&core, std::move(work),
+                          [this, then = std::move(then)](const Error* failure) {
+                            --rail.setups;
+                            then(failure);
+                          });
+  }
 
   /// Runs `work` on the executor, and then `then` unless the work failed or the endpoint has.
   void set_up(std::function<void()> work, std::function<void()> then) {
-    ++rail.setups;
-    observer.run_blocking(
+    ++setups;
+    run_blocking(
         [this, work = std::move(work)] {
           const RailState::Setup setup(rail);
           work();
         },
         [this, then = std::move(then)](const Error* failure) {
-          --rail.setups;
+          --setups;
           failure != nullptr ? fail(*failure) : attempt(then);
         });
   }
@@ -70,17 +100,16 @@ struct Endpoint::State final : Connector, RmaRequest {
     }
   }
 
-  /// Whether its name is an address at which it listens for data connections.
-  [[nodiscard]] bool listens() const { return addresses || rail.quirks.blocks_in_first_operation; }
-
   // These run on the executor.
-  void open(fi_info& info);
+  void open(const fi_info& info);
   void insert_peer();
   void break_reads() const;
-  void close_objects();
+  void close_objects(const std::vector<State*>& members);
 
   bool try_accept(Info& request, base::ByteView data) override;
-  [[nodiscard]] bool is_named_by(const fid* object) const override { return identity == object; }
+  [[nodiscard]] bool is_named_by(const fid* object) const override {
+    return core.identity == object;
+  }
   void on_connected() override {
     attempt([this] { count_down(); });
   }
@@ -95,68 +124,47 @@ struct Endpoint::State final : Connector, RmaRequest {
   }
   void come_up();
   void become_usable();
+  /// Stops counting as a member that the core has to stay open for.
+  void stop_draining();
 
   RailState& rail;
   Observer& observer;
-  RmaQueue queue{rail, [this](const Error& error) { fail(error); }};
+  const Options options;
+  const bool is_shared;
+  const std::shared_ptr<EndpointGroup> group;
+  EndpointCore& core;
+  RmaQueue queue{rail, is_shared, [this](const Error& error) { fail(error); }};
   base::Secret cookie{};
   bool dialer = false;
   bool accepted = false;
   int awaited = 2;
+  unsigned setups = 0;
   bool up = false;
   bool has_peer = false;
   bool broken = false;
-  bool closed = false;
+  bool is_counted = false;  ///< It is among the group's `draining`.
+  bool is_parting = false;  ///< It has left, or waits for the core to close.
+  bool is_leaving = false;
+  bool has_left = false;
   Contact peer;
   base::Bytes peer_name;
   ImportedKey peer_key;
 
   // The executor sets these, and the polling thread reads them after the work has ended.
-  FidPtr<fid_av> addresses;
-  FidPtr<fid_ep> endpoint;
-  std::atomic<const fid*> identity = nullptr;
-  std::shared_ptr<Registrar> registrar;
   fi_addr_t peer_address = 0;
-  Contact own;
-  /// Peers read the first of these words, and our own flushing reads land in the second.
-  std::array<std::uint64_t, 2> flush_words{};
-  std::unique_ptr<Mr> flush_region;
+  bool is_inserted = false;
 };
 
-void Endpoint::State::open(fi_info& info) {
-  endpoint = open_object<fid_ep>("fi_endpoint", [&](fid_ep** out) {
-    return fi_endpoint(rail.domain.get(), &info, out, nullptr);
-  });
-  identity = &endpoint->fid;
-  if (rail.events) {
-    check(fi_ep_bind(endpoint.get(), &rail.events->fid, 0), "fi_ep_bind");
-  } else {
-    fi_av_attr attributes{};
-    attributes.type = info.domain_attr->av_type;
-    attributes.count = 1;
-    addresses = open_object<fid_av>("fi_av_open", [&](fid_av** out) {
-      return fi_av_open(rail.domain.get(), &attributes, out, nullptr);
-    });
-    check(fi_ep_bind(endpoint.get(), &addresses->fid, 0), "fi_ep_bind");
-  }
-  check(fi_ep_bind(endpoint.get(), &rail.completions->fid, FI_TRANSMIT | FI_RECV), "fi_ep_bind");
-  check(fi_enable(endpoint.get()), "fi_enable");
-  registrar = rail.registrar
-                  ? rail.registrar
-                  : std::make_shared<Registrar>(*rail.info, rail.domain.get(), endpoint.get());
-  flush_region =
-      registrar->add({reinterpret_cast<std::byte*>(flush_words.data()), sizeof flush_words},
-                     {.destination = true, .remote_read = true});
-  own = {listens() ? name_of(endpoint->fid) : base::Bytes(), flush_region->key()};
+void Endpoint::State::open(const fi_info& info) {
+  core.open(info);
   if (rail.provider.offer.host_only()) {
     rail.provider_mutex = std::make_unique<InterprocessMutex>(cookie, !dialer);
   }
 }
 
 void Endpoint::State::insert_peer() {
-  const int count =
-      fi_av_insert(addresses.get(), padded(peer.address).data(), 1, &peer_address, 0, nullptr);
-  check(count == 0 ? -FI_EINVAL : count, "fi_av_insert");
+  peer_address = core.insert(peer.address);
+  is_inserted = true;
 }
 
 bool Endpoint::State::try_accept(Info& request, base::ByteView data) {
@@ -165,10 +173,11 @@ bool Endpoint::State::try_accept(Info& request, base::ByteView data) {
     return false;
   }
   accepted = true;
+  request->tx_attr->size = rail.info->tx_attr->size;
   set_up(
       [this, info = std::shared_ptr<fi_info>(std::move(request))] {
         open(*info);
-        check(fi_accept(endpoint.get(), nullptr, 0), "fi_accept");
+        check(fi_accept(core.endpoint.get(), nullptr, 0), "fi_accept");
       },
       [this] { count_down(); });
   return true;
@@ -177,74 +186,78 @@ bool Endpoint::State::try_accept(Info& request, base::ByteView data) {
 void Endpoint::State::come_up() {
   std::erase(rail.connecting, this);
   up = true;
-  observer.on_endpoint_up(own);
+  observer.on_endpoint_up({core.name, core.flush_key});
   if (has_peer) {
     become_usable();
   }
 }
 
 void Endpoint::State::become_usable() {
-  peer_key = registrar->import(peer.key);
-  queue.open(*endpoint, peer_address,
-             {reinterpret_cast<std::byte*>(&flush_words[1]), flush_region->descriptor(),
-              peer_key.base(), peer_key.key()});
+  if (group->phase != Phase::current) {
+    return;
+  }
+  peer_key = core.registrar->import(peer.key);
+  queue.open(*core.endpoint, peer_address, core.flush_from(peer_key));
+  is_counted = true;
+  ++group->draining;
   // These providers connect at the first operation. A probe takes that cost, not a user's transfer.
   if (dialer && rail.quirks.blocks_in_first_operation) {
     set_up(queue.prepare_probe(*this), [] {});
-  } else if (dialer && addresses) {
-    queue.probe(*this);
+  } else if (!rail.events && (dialer || options.both_probe)) {
+    queue.post(*this);
   } else {
     observer.on_endpoint_usable();
   }
 }
 
+void Endpoint::State::stop_draining() {
+  group->draining -= std::exchange(is_counted, false) ? 1 : 0;
+}
+
 void Endpoint::State::break_reads() const {
   std::array<std::byte, max_address_size> name{};
   std::size_t length = name.size();
-  fi_getname(&endpoint->fid, name.data(), &length);
+  fi_getname(&core.endpoint->fid, name.data(), &length);
   const std::string ours = base::Address(name.data(), length).text();
-  if (!listens()) {
+  if (!core.listens()) {
     length = name.size();
-    fi_getpeer(endpoint.get(), name.data(), &length);
+    fi_getpeer(core.endpoint.get(), name.data(), &length);
   }
-  const base::ByteView other = listens() ? base::ByteView(peer_name) : name;
+  const base::ByteView other = core.listens() ? base::ByteView(peer_name) : name;
   const std::string theirs = base::Address(other.data(), other.size()).text();
   hang_up([&](const base::Address& own_end, const base::Address& peer_end) {
     // If the two names are listening addresses, either side may have connected.
-    return listens() ? own_end.text() == ours || peer_end.text() == theirs
-                     : own_end.text() == ours && peer_end.text() == theirs;
+    return core.listens() ? own_end.text() == ours || peer_end.text() == theirs
+                          : own_end.text() == ours && peer_end.text() == theirs;
   });
-  const base::Time deadline = base::after(closing_patience);
-  while (queue.has_unfinished() && base::Clock::now() < deadline) {
-    std::this_thread::sleep_for(std::chrono::microseconds(100));
-  }
 }
 
-void Endpoint::State::close_objects() {
-  if (rail.quirks.needs_hang_up && queue.has_unfinished()) {
-    break_reads();
+void Endpoint::State::close_objects(const std::vector<State*>& members) {
+  const auto has_unfinished = [](const State* member) { return member->queue.has_unfinished(); };
+  if (rail.quirks.needs_hang_up) {
+    for (const State* member : members) {
+      if (has_unfinished(member)) {
+        member->break_reads();
+      }
+    }
+    const base::Time deadline = base::after(closing_patience);
+    while (std::ranges::any_of(members, has_unfinished) && base::Clock::now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
   }
-  if (registrar && registrar != rail.registrar) {
-    registrar->close();
-  }
+  core.close_regions();
   const RailState::Setup setup(rail);
   if (rail.provider_mutex && queue.has_unfinished()) {
     // The peer would otherwise go on copying from the sources of writes that have ended here.
     rail.provider_mutex->close(closing_patience);
   }
-  endpoint.reset();
-  addresses.reset();
-  flush_region.reset();
+  core.close();
 }
 
-Endpoint::Endpoint(Rail& rail, Observer& observer)
-    : state_(std::make_unique<State>(*rail.state_, observer)) {}
+Endpoint::Endpoint(Rail& rail, Observer& observer, const Options& options)
+    : state_(std::make_unique<State>(*rail.state_, observer, options)) {}
 
-Endpoint::~Endpoint() {
-  if (state_->registrar && state_->registrar != state_->rail.registrar) {
-    state_->registrar->retire();
-  }
-}
+Endpoint::~Endpoint() { std::erase(state_->group->members, state_.get()); }
 
 void Endpoint::invite() {
   State& self = *state_;
@@ -259,16 +272,21 @@ void Endpoint::invite() {
     announce(self.rail.listen());
   } else {
     self.set_up([&self] { self.open(*self.rail.info); },
-                [&self, announce] { announce(self.own.address); });
+                [&self, announce] { announce(self.core.name); });
   }
 }
 
-void Endpoint::dial(base::ByteView invitation) {
+void Endpoint::dial(base::ByteView invitation, const base::Address* host) {
   State& self = *state_;
   base::Reader in(invitation);
   self.peer.address = in.copied_blob();
   self.cookie = in.get<base::Secret>();
   self.dialer = true;
+  if (host != nullptr && self.rail.events) {
+    const base::Address reachable = host->with_port(dialed_address().port());
+    const auto* bytes = reinterpret_cast<const std::byte*>(reachable.data());
+    self.peer.address.assign(bytes, bytes + reachable.size());
+  }
   if (!self.rail.events) {
     return self.set_up(
         [&self] {
@@ -282,11 +300,18 @@ void Endpoint::dial(base::ByteView invitation) {
       [&self] {
         // verbs resolves the route as the endpoint opens.
         self.open(*with_destination(*self.rail.info, self.peer.address));
-        check(fi_connect(self.endpoint.get(), padded(self.peer.address).data(), self.cookie.data(),
-                         self.cookie.size()),
+        check(fi_connect(self.core.endpoint.get(), padded(self.peer.address).data(),
+                         self.cookie.data(), self.cookie.size()),
               "fi_connect");
       },
       [&self] { self.count_down(); });
+}
+
+base::Address Endpoint::dialed_address() const {
+  const State& self = *state_;
+  return self.dialer && !self.rail.provider.source.host().empty()
+             ? base::Address(self.peer.address.data(), self.peer.address.size())
+             : base::Address();
 }
 
 void Endpoint::set_peer(const Contact& peer) {
@@ -307,24 +332,100 @@ void Endpoint::close() {
   self.broken = true;
   self.queue.stop();
   std::erase(self.rail.connecting, &self);
-  // Its events must be gone before another endpoint can reuse its address.
-  self.rail.poll_events();
-  ++self.rail.setups;
-  self.observer.run_blocking([&self] { self.close_objects(); },
-                             [&self](const Error* /*failure*/) {
-                               --self.rail.setups;
-                               self.rail.poll_events();
-                               self.rail.forget(self.queue);
-                               self.closed = true;
-                             });
+  if (!self.is_shared) {
+    replace();
+    is_closed();
+  } else if (!self.up) {
+    // The peer has no key of ours yet, so neither side has posted anything.
+    leave();
+  }
 }
 
-bool Endpoint::is_closed() const { return state_->closed; }
+bool Endpoint::drain() {
+  State& self = *state_;
+  if (self.group->phase == State::Phase::closed) {
+    return !self.queue.may_still_write();
+  }
+  return self.is_leaving || (self.is_shared && !self.is_parting && self.queue.drain());
+}
 
-const std::shared_ptr<Registrar>& Endpoint::registrar() const { return state_->registrar; }
+void Endpoint::leave() {
+  State& self = *state_;
+  if (std::exchange(self.is_parting, true)) {
+    return;
+  }
+  self.is_leaving = true;
+  self.stop_draining();
+  std::erase(self.group->members, &self);
+  self.run_blocking(
+      [&self] {
+        if (self.is_inserted) {
+          const RailState::Setup setup(self.rail);
+          self.core.remove(self.peer.address);
+        }
+      },
+      [&self](const Error* /*failure*/) {
+        self.rail.forget(self.queue);
+        self.has_left = true;
+      });
+}
+
+void Endpoint::replace() {
+  State& self = *state_;
+  if (std::exchange(self.is_parting, true)) {
+    return;
+  }
+  self.stop_draining();
+  if (self.group->phase != State::Phase::current) {
+    return;
+  }
+  self.group->phase = State::Phase::replaced;
+  if (self.is_shared) {
+    self.rail.shared.reset();
+    for (State* member : self.group->members) {
+      member->observer.on_endpoint_replaced();
+    }
+  }
+}
+
+bool Endpoint::is_closed() {
+  State& self = *state_;
+  EndpointGroup& group = *self.group;
+  if (self.is_leaving) {
+    return self.has_left;
+  }
+  if (self.is_parting && group.phase == State::Phase::replaced && group.draining == 0) {
+    group.phase = State::Phase::closing;
+    // Its events must be gone before another endpoint can reuse its address.
+    self.rail.poll_events();
+    std::vector<State*> posters = group.members;
+    std::erase_if(posters, [](const State* member) { return !member->queue.is_open(); });
+    self.run_blocking([&self, posters] { self.close_objects(posters); },
+                      [&self, posters](const Error* /*failure*/) {
+                        self.rail.poll_events();
+                        for (const State* member : posters) {
+                          self.rail.forget(member->queue);
+                        }
+                        self.group->phase = State::Phase::closed;
+                      });
+  }
+  return group.phase == State::Phase::closed && self.setups == 0;
+}
+
+bool Endpoint::is_shared() const { return state_->is_shared; }
+
+bool Endpoint::is_up() const { return state_->up; }
+
+bool Endpoint::is_replaced() const { return state_->group->phase != State::Phase::current; }
+
+bool Endpoint::is_setting_up() const { return state_->setups > 0; }
+
+const std::shared_ptr<Registrar>& Endpoint::registrar() const { return state_->core.registrar; }
 
 void Endpoint::post(RmaRequest& request) { state_->queue.post(request); }
 
 bool Endpoint::busy() const { return state_->queue.busy(); }
+
+std::uint64_t Endpoint::completions() const { return state_->queue.completions(); }
 
 }  // namespace yonder::fabric

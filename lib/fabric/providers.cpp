@@ -1,7 +1,10 @@
 #include "fabric/providers.hpp"
 
+#include <net/if.h>
+
 #include <algorithm>
 #include <array>
+#include <cstdio>
 #include <cstring>
 
 #include "base/text.hpp"
@@ -10,15 +13,6 @@
 
 namespace yonder::fabric {
 namespace {
-
-/// Hardware providers come first. Software providers follow, by speed and by the guarantees they
-/// keep.
-constexpr auto preference = std::to_array<std::string_view>(
-    {"cxi", "efa", "verbs", "verbs;ofi_rxm", "tcp", "tcp;ofi_rxm", "shm", "sockets"});
-
-std::ptrdiff_t rank(const Provider& provider) {
-  return std::find(preference.begin(), preference.end(), provider.offer.name) - preference.begin();
-}
 
 Info make_hints(std::uint64_t extra_caps) {
   Info hints = duplicate(nullptr);
@@ -49,10 +43,58 @@ base::Address source_of(const fi_info& info) {
   return by_ip ? base::Address(info.src_addr, info.src_addrlen) : base::Address();
 }
 
+std::string text_of(const char* text) { return text != nullptr ? text : ""; }
+
+// efa's two fabrics have the same provider and domain names.
 std::string identity_of(const fi_info& info) {
-  const char* nic = info.domain_attr->name;
-  return base::concat(info.fabric_attr->prov_name, " ", nic != nullptr ? nic : "", " ",
-                      source_of(info).host(), " ", static_cast<int>(info.ep_attr->type));
+  return base::concat(info.fabric_attr->prov_name, " ", text_of(info.fabric_attr->name), " ",
+                      text_of(info.domain_attr->name), " ", source_of(info).host(), " ",
+                      static_cast<int>(info.ep_attr->type));
+}
+
+Nic nic_of(const fi_info& info) {
+  Nic nic{.name = text_of(info.domain_attr->name)};
+  if (info.nic == nullptr) {
+    return nic;
+  }
+  if (const fi_bus_attr* bus = info.nic->bus_attr; bus != nullptr && bus->bus_type == FI_BUS_PCI) {
+    const fi_pci_attr& pci = bus->attr.pci;
+    std::array<char, 16> text{};
+    std::snprintf(text.data(), text.size(), "%04x:%02x:%02x.%x", pci.domain_id, pci.bus_id,
+                  pci.device_id, pci.function_id);
+    nic.bus_id = text.data();
+  } else if (runs_on_nic(info.fabric_attr->prov_name)) {
+    nic.bus_id = bus_id_of_rdma_device(nic.name);
+  }
+  nic.bus_path = bus_path_of(nic.bus_id);
+  if (const fi_link_attr* link = info.nic->link_attr) {
+    nic.is_infiniband = text_of(link->network_type) == "InfiniBand";
+    nic.is_down = link->state == FI_LINK_DOWN;
+    nic.speed = link->speed;
+  }
+  return nic;
+}
+
+/// Providers such as psm3 also run over the sockets of an ordinary interface.
+bool is_rdma(std::string_view provider, const Nic& nic) {
+  return runs_on_nic(provider) ||
+         (!is_known(provider) && !nic.bus_id.empty() && if_nametoindex(nic.name.c_str()) == 0);
+}
+
+/// Asks for entries like the provider's, with the attributes that `demand` sets.
+template <typename Demand, typename Check>
+bool has_entry(const Provider& provider, Demand demand, Check check) {
+  const Info hints = make_hints(0);
+  hints->fabric_attr->prov_name = strdup(provider.offer.name.c_str());
+  hints->ep_attr->type = provider.info->ep_attr->type;
+  demand(*hints);
+  const Info list = query("", *hints);
+  for (const fi_info* entry = list.get(); entry != nullptr; entry = entry->next) {
+    if (provider.offer.name == entry->fabric_attr->prov_name && check(*entry)) {
+      return true;
+    }
+  }
+  return false;
 }
 
 /// Applies FI_PROVIDER's syntax: a list of names, where a core provider covers its layered forms.
@@ -77,13 +119,16 @@ std::vector<Provider> discover(const std::string& host, const std::string& filte
         !admits(filter, info->fabric_attr->prov_name)) {
       continue;
     }
+    const char* name = info->fabric_attr->prov_name;
+    const Nic nic = nic_of(*info);
     Provider provider{
-        .offer = {info->fabric_attr->prov_name, endpoint.type == FI_EP_MSG, endpoint.protocol,
-                  endpoint.protocol_version, library().version},
-        .nic = info->domain_attr->name != nullptr ? info->domain_attr->name : "",
+        .offer = {name, endpoint.type == FI_EP_MSG, endpoint.protocol, endpoint.protocol_version,
+                  library().version, is_rdma(name, nic)},
+        .nic = nic,
+        .source = source_of(*info),
+        .has_gid = info->addr_format == FI_SOCKADDR_IB,
         .identity = identity_of(*info),
         .info = duplicate(info),
-        .device_info = nullptr,
     };
     for (const fi_info* twin = with_devices.get(); twin != nullptr; twin = twin->next) {
       if (!provider.device_info && identity_of(*twin) == provider.identity) {
@@ -92,24 +137,11 @@ std::vector<Provider> discover(const std::string& host, const std::string& filte
     }
     found.push_back(std::move(provider));
   }
-  std::stable_sort(found.begin(), found.end(), [](const Provider& left, const Provider& right) {
-    return std::pair(rank(left), !left.offer.connected) <
-           std::pair(rank(right), !right.offer.connected);
-  });
+  std::ranges::stable_sort(found, is_preferred, &Provider::offer);
   return found;
 }
 
 }  // namespace
-
-bool runs_on_nic(std::string_view provider) {
-  const auto* const first_in_software = std::find(preference.begin(), preference.end(), "tcp");
-  return std::find(preference.begin(), first_in_software, provider) != first_in_software;
-}
-
-bool is_known(std::string_view provider) {
-  return provider == "strict" ||
-         std::find(preference.begin(), preference.end(), provider) != preference.end();
-}
 
 bool Offer::host_only() const { return protocol == FI_PROTO_SHM; }
 
@@ -131,21 +163,18 @@ std::string Offer::conflict_with(const Offer& other, bool same_host) const {
 
 bool Provider::confirms_delivery() const {
   // The utility providers accept the flag whatever the provider below them does.
-  if (offer.layered()) {
-    return false;
-  }
-  const Info hints = make_hints(0);
-  hints->fabric_attr->prov_name = strdup(offer.name.c_str());
-  hints->ep_attr->type = info->ep_attr->type;
-  hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
-  const Info list = query("", *hints);
-  for (const fi_info* entry = list.get(); entry != nullptr; entry = entry->next) {
-    if (offer.name == entry->fabric_attr->prov_name &&
-        (entry->tx_attr->op_flags & FI_DELIVERY_COMPLETE) != 0) {
-      return true;
-    }
-  }
-  return false;
+  return !offer.layered() &&
+         has_entry(
+             *this, [](fi_info& hints) { hints.tx_attr->op_flags = FI_DELIVERY_COMPLETE; },
+             [](const fi_info& entry) { return entry.tx_attr->op_flags & FI_DELIVERY_COMPLETE; });
+}
+
+bool Provider::can_queue(std::size_t operations) const {
+  return has_entry(
+      *this, [&](fi_info& hints) { hints.tx_attr->size = operations; },
+      [&](const fi_info& entry) {
+        return identity_of(entry) == identity && entry.tx_attr->size >= operations;
+      });
 }
 
 const std::vector<Provider>& Providers::on_host(const std::string& host) {
@@ -153,56 +182,33 @@ const std::vector<Provider>& Providers::on_host(const std::string& host) {
   auto known = by_host_.find(host);
   if (known == by_host_.end()) {
     known = by_host_.emplace(host, discover(host, filter_)).first;
+    std::erase_if(known->second,
+                  [this](const Provider& entry) { return require_rdma_ && !entry.offer.is_rdma; });
   }
   return known->second;
 }
 
-std::vector<Provider> Providers::find(const base::Address& interface, const std::string& nic) {
-  std::vector<Provider> found;
-  const auto collect = [&](const std::vector<Provider>& candidates, auto suits) {
-    for (const Provider& candidate : candidates) {
-      const bool known = std::any_of(found.begin(), found.end(), [&](const Provider& provider) {
-        return provider.offer.name == candidate.offer.name;
-      });
-      if (!known && suits(candidate, source_of(*candidate.info))) {
-        found.push_back(candidate);
-      }
-    }
-  };
-  const std::vector<Provider>& anywhere = on_host("");
-  const auto reachable = [&](const base::Address& source) {
-    return source.host().empty() || source.family() == interface.family();
-  };
-  if (!nic.empty()) {
-    collect(anywhere, [&](const Provider& provider, const base::Address& source) {
-      return provider.nic == nic && reachable(source);
-    });
-  } else {
-    const std::string host = interface.host();
-    // verbs offers itself for loopback addresses, on which no RDMA device is.
-    const auto is_verbs = [](const Provider& provider) {
-      return provider.offer.name.starts_with("verbs");
-    };
-    collect(on_host(host), [&](const Provider& provider, const base::Address& source) {
-      return source.host() == host && !(is_verbs(provider) && interface.is_loopback());
-    });
-    collect(anywhere, [&](const Provider& provider, const base::Address& source) {
-      return source.host().empty() && !is_verbs(provider);
-    });
-    if (found.empty() && named()) {
-      // An RDMA NIC was asked for, and the control connection runs over another network.
-      collect(anywhere, [&](const Provider& provider, const base::Address& source) {
-        return is_verbs(provider) && source.family() == interface.family() && !source.is_loopback();
-      });
-    }
-  }
-  std::stable_sort(found.begin(), found.end(), [](const Provider& left, const Provider& right) {
-    return rank(left) < rank(right);
-  });
-  return found;
+std::vector<NicGroup> Providers::find(const Wishes& wishes) {
+  return select_providers(on_host(wishes.interface.host()), on_host(""), wishes);
 }
 
-bool Providers::named() const { return !restriction().empty(); }
+std::string Providers::missing_rdma_reason(const Wishes& wishes,
+                                           const std::vector<NicGroup>& found) const {
+  if (named() || !wishes.nics.empty() || wishes.interface.is_loopback() ||
+      std::ranges::any_of(found, [](const NicGroup& group) { return group.offer().is_rdma; })) {
+    return "";
+  }
+  const std::vector<std::string> devices = active_rdma_devices();
+  return devices.empty() ? ""
+                         : base::concat(
+                               "RDMA is unused: libfabric has no provider with an address "
+                               "for ",
+                               base::join(devices, ", "), "; see 'yonder doctor'");
+}
+
+bool Providers::named() const {
+  return !filter_.empty() || !base::environment("FI_PROVIDER").empty();
+}
 
 std::string Providers::restriction() const {
   std::vector<std::string> parts;
@@ -212,14 +218,17 @@ std::string Providers::restriction() const {
   if (!filter_.empty()) {
     parts.push_back("the provider option " + base::quote(filter_));
   }
+  if (require_rdma_) {
+    parts.emplace_back("the option require_rdma");
+  }
   return base::join(parts, " and ");
 }
 
 std::vector<std::string> Providers::nics() {
   std::vector<std::string> names;
   for (const Provider& provider : on_host("")) {
-    if (std::find(names.begin(), names.end(), provider.nic) == names.end()) {
-      names.push_back(provider.nic);
+    if (std::find(names.begin(), names.end(), provider.nic.name) == names.end()) {
+      names.push_back(provider.nic.name);
     }
   }
   return names;

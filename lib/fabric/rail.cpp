@@ -4,8 +4,8 @@
 
 namespace yonder::fabric {
 
-Rail::Rail(const Provider& provider, unsigned number)
-    : number_(number), state_(std::make_unique<RailState>(provider)) {}
+Rail::Rail(const Provider& provider, unsigned number, base::PortRange data_ports)
+    : number_(number), state_(std::make_unique<RailState>(provider, data_ports)) {}
 
 Rail::~Rail() = default;
 
@@ -14,6 +14,8 @@ const Provider& Rail::provider() const { return state_->provider; }
 const std::shared_ptr<Registrar>& Rail::registrar() const { return state_->registrar; }
 
 bool Rail::has_descriptors() const { return state_->wait_object != FI_WAIT_NONE; }
+
+bool Rail::confirms_delivery() const { return state_->confirms_delivery; }
 
 void Rail::listen() {
   if (state_->events) {
@@ -75,7 +77,7 @@ std::shared_ptr<Rail> Rails::get(const Provider& provider, unsigned number) {
       }
     }
   }
-  auto opened = std::make_shared<Rail>(provider, number);
+  auto opened = std::make_shared<Rail>(provider, number, data_ports_);
   const base::Lock lock(mutex_);
   return rails_.emplace_back(std::move(opened));
 }

@@ -18,7 +18,7 @@ struct RailState;
 class Rail {
  public:
   /// This can block. Rails with different numbers may be polled by different threads.
-  Rail(const Provider& provider, unsigned number);
+  Rail(const Provider& provider, unsigned number, base::PortRange data_ports = {});
   Rail(const Rail&) = delete;
   Rail& operator=(const Rail&) = delete;
   ~Rail();
@@ -32,6 +32,8 @@ class Rail {
   /// Returns whether there are file descriptors to sleep on until poll() has work. If not, peers
   /// must announce their operations with a doorbell message.
   [[nodiscard]] bool has_descriptors() const;
+  /// Whether a write's completion proves that its bytes are in place. If not, a read must follow.
+  [[nodiscard]] bool confirms_delivery() const;
   /// Prepares the rail for endpoints that peers will dial. It can block, and throws if the NIC
   /// cannot listen.
   void listen();
@@ -57,6 +59,8 @@ class Rail {
 /// A context's rails. Thread-safe.
 class Rails {
  public:
+  explicit Rails(base::PortRange data_ports) : data_ports_(data_ports) {}
+
   /// Returns the provider's rail of that number, which is opened on first use. This can block.
   std::shared_ptr<Rail> get(const Provider& provider, unsigned number);
   /// Like get(), but a host-only provider gets a new rail, which lasts as long as the lane.
@@ -66,6 +70,7 @@ class Rails {
   void clear();
 
  private:
+  const base::PortRange data_ports_;
   base::Mutex opening_;
   mutable base::Mutex mutex_;
   std::vector<std::shared_ptr<Rail>> rails_ GUARDED_BY(mutex_);

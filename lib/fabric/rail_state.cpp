@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "base/error.hpp"
 
@@ -16,6 +17,26 @@ fi_wait_obj best_wait_object(const Quirks& quirks) {
                                                      : FI_WAIT_FD;
 }
 
+/// Newer releases of libfabric fill in fields that older headers lack.
+template <typename Entry>
+struct WithRoom {
+  Entry entry{};
+  std::array<std::byte, 64> room{};
+};
+
+/// Returns the cause of a failure. Most providers give few codes, so their own words follow.
+template <typename Entry, typename Explain>
+std::string cause_of(const Entry& failure, Explain explain) {
+  const std::string general = library().strerror(std::abs(failure.err));
+  std::array<char, 512> room{};
+  const char* words = failure.prov_errno != 0 ? explain(failure.prov_errno, failure.err_data,
+                                                        room.data(), room.size() - 1)
+                                              : nullptr;
+  return words == nullptr || *words == '\0' || general == words
+             ? general
+             : base::concat(general, " (", base::printable(words), ")");
+}
+
 }  // namespace
 
 RailState::Setup::Setup(RailState& rail) {
@@ -25,10 +46,15 @@ RailState::Setup::Setup(RailState& rail) {
   }
 }
 
-RailState::RailState(const Provider& chosen)
+RailState::RailState(const Provider& chosen, base::PortRange ports)
     : provider(chosen),
       quirks(quirks_of(chosen.offer)),
-      confirms_delivery(chosen.confirms_delivery()) {
+      confirms_delivery(chosen.confirms_delivery()),
+      data_ports(ports) {
+  // The peers of a shared endpoint get at most half of its queue each.
+  const std::size_t wanted_queue = max_rdma_operations * (provider.offer.connected ? 1 : 2);
+  const bool deepens = provider.offer.is_rdma && provider.info->tx_attr->size < wanted_queue &&
+                       provider.can_queue(wanted_queue);
   const DiscoveryLock lock;
   const OwnSockets own_sockets;
   open(provider.device_info ? *provider.device_info : *provider.info);
@@ -36,6 +62,11 @@ RailState::RailState(const Provider& chosen)
   if (provider.device_info && provider.offer.host_only() && !Registrar::knows_gpus(domain.get())) {
     open(*provider.info);
   }
+  if (deepens) {
+    info->tx_attr->size = wanted_queue;
+  }
+  reads_follow_writes = !provider.offer.layered() &&
+                        (info->tx_attr->msg_order & (FI_ORDER_RAW | FI_ORDER_RMA_RAW)) != 0;
   open_completion_queue();
   if (provider.offer.connected) {
     fi_eq_attr attributes{};
@@ -50,6 +81,7 @@ RailState::RailState(const Provider& chosen)
 }
 
 RailState::~RailState() {
+  shared.reset();
   if (registrar) {
     registrar->close();
     registrar->retire();
@@ -65,6 +97,7 @@ void RailState::open(const fi_info& chosen) {
   domain = open_object<fid_domain>("fi_domain", [&](fid_domain** out) {
     return fi_domain(fabric.get(), info.get(), out, nullptr);
   });
+  Registrar::prepare_domain(*info, domain.get());
 }
 
 void RailState::open_completion_queue() {
@@ -98,15 +131,61 @@ base::Bytes RailState::listen() {
   const base::Lock lock(listen_mutex);
   if (!passive) {
     const Setup setup(*this);
-    auto opened = open_object<fid_pep>("fi_passive_ep", [&](fid_pep** out) {
-      return fi_passive_ep(fabric.get(), info.get(), out, nullptr);
+    FidPtr<fid_pep> opened;
+    on_data_port([&](fi_info& at_port) {
+      opened.reset();
+      opened = open_object<fid_pep>("fi_passive_ep", [&](fid_pep** out) {
+        return name_limit(fi_passive_ep(fabric.get(), &at_port, out, nullptr));
+      });
+      check(fi_pep_bind(opened.get(), &events->fid, 0), "fi_pep_bind");
+      check(name_limit(fi_listen(opened.get())), "fi_listen");
     });
-    check(fi_pep_bind(opened.get(), &events->fid, 0), "fi_pep_bind");
-    check(fi_listen(opened.get()), "fi_listen");
     passive_name = name_of(opened->fid);
     passive = std::move(opened);
   }
   return passive_name;
+}
+
+void RailState::on_data_port(const std::function<void(fi_info&)>& open) {
+  if (data_ports.first == 0 || provider.source.host().empty()) {
+    return open(*info);
+  }
+  const Info at_port = duplicate(info.get());
+  const unsigned count = data_ports.last - data_ports.first + 1U;
+  for (unsigned tried = 0; tried < count; ++tried) {
+    // Ports take turns, so that a peer that was cut off does not find the next endpoint.
+    const base::Address address = provider.source.with_port(
+        static_cast<std::uint16_t>(data_ports.first + next_port_++ % count));
+    std::memcpy(at_port->src_addr, address.data(),
+                std::min<std::size_t>(address.size(), at_port->src_addrlen));
+    try {
+      return open(*at_port);
+    } catch (const Error& failure) {
+      if (failure.code() != ErrorCode::address_in_use) {
+        throw;
+      }
+    }
+  }
+  base::fail(ErrorCode::address_in_use, "all data ports from ", data_ports.first, " to ",
+             data_ports.last, " are in use; each lane of each context needs one, so widen ",
+             "YONDER_DATA_PORTS");
+}
+
+int RailState::name_limit(int result) const {
+  if (result == -FI_EADDRINUSE) {
+    base::fail(ErrorCode::address_in_use, provider.offer.name, " found its port in use");
+  }
+  if (result == -FI_ENOSPC && provider.offer.host_only()) {
+    base::fail(ErrorCode::out_of_resources,
+               "/dev/shm has no room for another shm connection; enlarge it (Docker: --shm-size)");
+  }
+  if ((result == -FI_ENOMEM || result == -FI_ENOSPC) && provider.offer.is_rdma) {
+    base::fail(ErrorCode::out_of_resources, provider.nic.name,
+               " cannot open another endpoint: ", library().strerror(-result), "; it has ",
+               info->domain_attr->ep_cnt,
+               " for all processes together, and each needs locked memory ('ulimit -l')");
+  }
+  return result;
 }
 
 // FI_SHUTDOWN is ignored, because the control connection and failed operations report a lost peer.
@@ -118,12 +197,14 @@ void RailState::poll_events() {
     const ssize_t size = fi_eq_read(events.get(), &event, buffer.data(), buffer.size(), 0);
     const auto& entry = *reinterpret_cast<const fi_eq_cm_entry*>(buffer.data());
     if (size == -FI_EAVAIL) {
-      fi_eq_err_entry failure{};
-      if (fi_eq_readerr(events.get(), &failure, 0) < 0) {
+      WithRoom<fi_eq_err_entry> failure;
+      if (fi_eq_readerr(events.get(), &failure.entry, 0) < 0) {
         return;
       }
-      if (Connector* endpoint = find_connecting(failure.fid)) {
-        endpoint->on_refused(call_error("connecting", -std::abs(failure.err)));
+      if (Connector* endpoint = find_connecting(failure.entry.fid)) {
+        const auto explain = [this](auto... what) { return fi_eq_strerror(events.get(), what...); };
+        endpoint->on_refused(base::error(ErrorCode::fabric_failure,
+                                         "connecting failed: ", cause_of(failure.entry, explain)));
       }
     } else if (size < static_cast<ssize_t>(sizeof entry)) {
       return;
@@ -157,7 +238,7 @@ bool RailState::poll_completions() {
   if (!access) {
     return false;
   }
-  std::array<fi_cq_entry, 32> entries;  // NOLINT(*-member-init)
+  std::array<fi_cq_entry, 64> entries;  // NOLINT(*-member-init)
   const ssize_t count = fi_cq_read(completions.get(), entries.data(), entries.size());
   for (const fi_cq_entry& entry : std::span(entries).first(std::max<ssize_t>(count, 0))) {
     auto* operation = static_cast<PostedOperation*>(entry.op_context);
@@ -165,7 +246,7 @@ bool RailState::poll_completions() {
       Poster& poster = *std::exchange(operation->poster, nullptr);
       free_operations.push_back(operation);
       --in_flight;
-      poster.on_completion(operation->request);
+      poster.on_completion(*operation);
     }
   }
   if (count == -FI_EAVAIL) {
@@ -173,20 +254,34 @@ bool RailState::poll_completions() {
   } else if (count == -FI_EAGAIN && !abandoned.empty()) {
     free_operations.insert(free_operations.end(), abandoned.begin(), abandoned.end());
     abandoned.clear();
+  } else if (count < 0 && count != -FI_EAGAIN && count != -FI_EINTR && in_flight > 0) {
+    fail_all_operations(call_error("fi_cq_read", count));
   }
   std::erase_if(backlogged, [](Poster* poster) { return poster->post_backlog(); });
   return count > 0 || count == -FI_EAVAIL;
 }
 
 void RailState::take_failed_completion() {
-  fi_cq_err_entry failure{};
-  if (fi_cq_readerr(completions.get(), &failure, 0) <= 0) {
+  WithRoom<fi_cq_err_entry> failure;
+  if (fi_cq_readerr(completions.get(), &failure.entry, 0) <= 0) {
     return;
   }
   // shm reports a dead peer without a context. The control connection reports it too.
-  const auto* operation = static_cast<const PostedOperation*>(failure.op_context);
+  const auto* operation = static_cast<const PostedOperation*>(failure.entry.op_context);
   if (operation != nullptr && operation->poster != nullptr) {
-    operation->poster->on_failure(operation->request, -std::abs(failure.err));
+    const auto explain = [this](auto... what) {
+      return fi_cq_strerror(completions.get(), what...);
+    };
+    operation->poster->on_failure(*operation, cause_of(failure.entry, explain));
+  }
+}
+
+// The operations stay unfinished, because the provider has not said that it is done with them.
+void RailState::fail_all_operations(const Error& why) {
+  for (const PostedOperation& operation : operations) {
+    if (operation.poster != nullptr) {
+      operation.poster->on_queue_failure(why);
+    }
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <deque>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -21,13 +22,20 @@
 // The libfabric objects of a Rail, which its endpoints use too.
 namespace yonder::fabric {
 
+struct EndpointGroup;
+struct PostedOperation;
+
+/// A peer keeps at most this many operations in flight on an RDMA NIC: 8 MiB in pages of 4 KiB.
+constexpr std::size_t max_rdma_operations = 2048;
+
 /// Posts operations on a rail, and is told how they end.
 class Poster {
  public:
   virtual ~Poster() = default;
 
-  virtual void on_completion(void* request) = 0;
-  virtual void on_failure(void* request, int error) = 0;
+  virtual void on_completion(const PostedOperation& operation) = 0;
+  virtual void on_failure(const PostedOperation& operation, const std::string& cause) = 0;
+  virtual void on_queue_failure(const Error& why) = 0;
   /// Posts requests until the provider is full. Returns whether the backlog is now empty.
   virtual bool post_backlog() = 0;
 };
@@ -51,6 +59,7 @@ struct PostedOperation {
   /// Null while the operation is unused, and once its endpoint has closed.
   Poster* poster;
   void* request;
+  bool write;
 };
 
 struct RailState {
@@ -81,22 +90,34 @@ struct RailState {
     std::optional<base::Gate::Closed> pause_;
   };
 
-  explicit RailState(const Provider& chosen);
+  RailState(const Provider& chosen, base::PortRange ports);
   ~RailState();
 
   /// Starts listening if need be, and returns the address that dialers connect to.
   base::Bytes listen() EXCLUDES(listen_mutex);
 
+  /// Calls `open` with the rail's attributes, and again with the next of the data ports for as long
+  /// as it finds its port in use.
+  void on_data_port(const std::function<void(fi_info&)>& open);
+  /// Returns the result of opening an endpoint, or throws if it says that a limit was reached.
+  [[nodiscard]] int name_limit(int result) const;
+
   bool poll_completions();
   void poll_events();
   /// Returns an unused operation, or null if all are in use.
   PostedOperation* take_operation();
+  [[nodiscard]] bool has_spare_operation() const {
+    return !free_operations.empty() || operations.size() < max_operations;
+  }
   /// Detaches the operations of a closed endpoint, so that their completions are ignored.
   void forget(const Poster& poster);
 
   const Provider provider;
   const Quirks quirks;
   const bool confirms_delivery;
+  const base::PortRange data_ports;
+  /// A read may be posted right behind the writes that it is to flush.
+  bool reads_follow_writes = false;
   Info info;
   FidPtr<fid_fabric> fabric;
   FidPtr<fid_eq> events;
@@ -118,6 +139,8 @@ struct RailState {
   std::unique_ptr<InterprocessMutex> provider_mutex;
 
   // Only the polling thread uses the rest.
+  /// The endpoint that new connections share.
+  std::shared_ptr<EndpointGroup> shared;
   std::deque<PostedOperation> operations;
   std::vector<PostedOperation*> free_operations;
   /// Operations of closed endpoints. The queue may still name them, so they are not reused until it
@@ -132,8 +155,11 @@ struct RailState {
   void open(const fi_info& chosen);
   void open_completion_queue();
   void take_failed_completion();
+  void fail_all_operations(const Error& why);
   void on_connection_request(const fi_eq_cm_entry& entry, base::ByteView data);
   [[nodiscard]] Connector* find_connecting(const fid* object) const;
+
+  std::atomic<unsigned> next_port_ = 0;
 };
 
 base::Bytes name_of(fid& object);

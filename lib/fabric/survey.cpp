@@ -38,9 +38,26 @@ void add(std::vector<ProviderFacts>& all, const Provider& provider) {
                                             .offers_gpu_memory = provider.device_info != nullptr,
                                             .modes = Registrar::demanded_modes(info)});
   }
-  if (std::find(facts->nics.begin(), facts->nics.end(), provider.nic) == facts->nics.end()) {
-    facts->nics.push_back(provider.nic);
+  if (std::find(facts->nics.begin(), facts->nics.end(), provider.nic.name) == facts->nics.end()) {
+    facts->nics.push_back(provider.nic.name);
   }
+}
+
+void add_default(FabricFacts& facts, Providers& providers) {
+  // Any address of this host will do, because only software providers depend on it.
+  const std::vector<Provider>& all = providers.all();
+  const auto outward = std::ranges::find_if(all, [](const Provider& provider) {
+    return provider.source.family() == AF_INET && !provider.source.is_loopback();
+  });
+  const Wishes wishes{outward != all.end() ? outward->source : base::Address()};
+  const std::vector<NicGroup> groups = providers.find(wishes);
+  const auto best = std::ranges::find_if(
+      groups, [](const NicGroup& group) { return !group.offer().host_only(); });
+  if (best != groups.end()) {
+    facts.default_provider = best->offer().name;
+    facts.default_nics = best->offer().is_rdma ? best->nics() : std::vector<Nic>();
+  }
+  facts.missing_rdma_reason = providers.missing_rdma_reason(wishes, groups);
 }
 
 }  // namespace
@@ -55,6 +72,7 @@ FabricFacts survey_fabric() {
     for (const Provider& provider : providers.all()) {
       add(facts.providers, provider);
     }
+    add_default(facts, providers);
   } catch (const Error& failure) {
     facts.absence = failure.what();
   }

@@ -35,6 +35,8 @@ enum class Progress : std::uint8_t {
   next,  ///< The next stage runs once this one's copy, operation or request has finished.
   wait,  ///< This stage is to run again.
   over,
+  /// Like `next`, but the remaining stages run once for all such steps of a transfer on this lane.
+  merge,
   declined,  ///< The table's next row takes the step over, from its first stage.
 };
 

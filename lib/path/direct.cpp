@@ -15,16 +15,84 @@ const control::ImportedRegion& imported_on(const Link& link, const control::Remo
   return *imported;
 }
 
-void register_for_step(Step& step) {
-  step.tried_own_mr = true;
+/// A step lists at most this many pieces, which is 1 MiB in pages of 4 KiB.
+constexpr std::uint64_t max_direct_pieces = 256;
+
+/// Sets the descriptor, or the initiator's reason. Returns false if the buffer has yet to be
+/// registered.
+bool find_descriptor(Step& step, const LocalBuffer& buffer, void*& descriptor) {
+  const fabric::Registrar& registrar = *step.link.registrar;
+  if (!registrar.wants_local(buffer.range.device)) {
+    return true;
+  }
+  std::optional<fabric::MrCache::Outcome> outcome = buffer.find(registrar);
+  if (outcome && outcome->region != nullptr) {
+    descriptor = outcome->region->descriptor();
+  } else if (outcome) {
+    step.report.initiator_reason = std::move(outcome->reason);
+  }
+  return outcome.has_value();
+}
+
+void register_buffers(Step& step) {
   step.offload(&step.link, [&step, &registrar = *step.link.registrar] {
-    try {
-      step.own_mr = registrar.add({step.local, step.size, step.device()},
-                                  {.destination = !step.write, .source = step.write});
-    } catch (const Error& refusal) {
-      step.own_mr_refusal = base::reason(refusal.what());
+    plan::for_each_run(step.transfer->layout, step.slice, [&](const plan::Pieces& pieces) {
+      step.transfer->buffers[pieces.run().buffer].prepare(registrar);
+    });
+  });
+}
+
+/// A read flushes only the writes to its own kind of memory, so it has to go to the region's GPU.
+void aim_flush(Step& step, const control::Remote& remote, const control::ImportedRegion& imported) {
+  if (imported.flush_byte) {
+    step.flush_at = {imported.flush_byte->base(), imported.flush_byte->key()};
+  } else if (remote.descriptor().memory.kind != Memory::Kind::host &&
+             allows(remote.descriptor().access, Access::read)) {
+    flush_at_last_byte(step);
+  }
+}
+
+/// Lists an operation for each piece. Returns false while buffers are being registered.
+bool list_operations(Step& step) {
+  const TransferState& transfer = *step.transfer;
+  step.operations.resize(step.slice.pieces);
+  fabric::RmaPiece* operation = step.operations.data();
+  const control::Remote* remote = nullptr;
+  const control::ImportedRegion* imported = nullptr;
+  bool is_registered = true;
+  plan::for_each_run(transfer.layout, step.slice, [&](const plan::Pieces& pieces) {
+    void* descriptor = nullptr;
+    is_registered &= find_descriptor(step, transfer.buffers[pieces.run().buffer], descriptor);
+    remote = transfer.remotes[pieces.run().remote].get();
+    imported = &imported_on(step.link, *remote);
+    if (!imported->key) {
+      step.report.owner_reason = imported->staged_because;
+      operation = nullptr;
+    } else if (operation != nullptr) {
+      pieces.for_each(
+          [&, base = imported->key->base(), key = imported->key->key()](const auto& piece) {
+            *operation++ = {piece.local, descriptor, {base + piece.offset, key}, piece.size};
+          });
     }
   });
+  if (!is_registered) {
+    register_buffers(step);
+  } else if (operation == nullptr || step.report.initiator_reason) {
+    step.operations.clear();
+  } else {
+    step.needs_flush_there = imported->needs_flush;
+    aim_flush(step, *remote, *imported);
+  }
+  return is_registered;
+}
+
+/// Whether the step would leave work that one step can do for all of its transfer on this lane.
+bool has_work_to_merge(const Step& step) {
+  if (step.size == step.transfer->layout.bytes || step.link.provider.host_only()) {
+    return false;
+  }
+  return step.write ? !step.link.confirms_delivery || step.needs_flush_there
+                    : step.device() != nullptr && step.device()->needs_rdma_flush();
 }
 
 }  // namespace
@@ -37,48 +105,40 @@ bool needs_staging(const Candidate& candidate) {
 void report_connection(Step& step) {
   base::Reason& reason = step.report.connection_reason;
   reason = reason ? reason : step.link.terms.provider_fallback_reason;
-  if (!reason && step.transfer->layout.bytes > usual_slice_bytes) {
-    reason = step.link.session.lane_failure();
+  if (const control::LaneMap& lanes = step.link.session.lanes();
+      !reason && (step.transfer->layout.bytes > usual_slice_bytes || lanes.has_several_nics())) {
+    reason = lanes.why_down(step.transfer->lanes);
   }
 }
 
 bool use_own_memory(Step& step) {
-  fabric::Registrar& registrar = *step.link.registrar;
-  step.local = plan::first_piece(step.transfer->layout, step.slice).local;
+  fabric::RmaPiece& operation = step.operations.front();
+  operation.local = plan::first_piece(step.transfer->layout, step.slice).local;
   step.report.initiator_reason =
-      registrar.unsupported_reason(memory::memory_of(step.device()).kind);
-  if (step.report.initiator_reason || !registrar.wants_local(step.device())) {
+      step.link.registrar->unsupported_reason(memory::memory_of(step.device()).kind);
+  if (step.report.initiator_reason || find_descriptor(step, step.buffer(), operation.descriptor)) {
     return true;
   }
-  const fabric::Mr* registered = step.own_mr.get();
-  if (RegisteredBlock* block = step.buffer().block.get()) {
-    std::optional<fabric::MrCache::Outcome> outcome = block->mr_cache.find(registrar);
-    if (!outcome) {
-      step.offload(&step.link, [block, &registrar] { block->prepare(registrar); });
-      return false;
-    }
-    registered = outcome->region;
-    step.report.initiator_reason = std::move(outcome->reason);
-  } else if (!step.tried_own_mr) {
-    register_for_step(step);
-    return false;
-  } else {
-    step.report.initiator_reason = step.own_mr_refusal;
-  }
-  step.local_descriptor = registered != nullptr ? registered->descriptor() : nullptr;
-  return true;
+  register_buffers(step);
+  return false;
 }
 
 bool use_region(Step& step) {
   const control::ImportedRegion& imported = imported_on(step.link, step.remote());
   step.report.owner_reason = imported.staged_because;
   if (imported.key) {
-    step.remote_address =
-        imported.key->base() + plan::first_piece(step.transfer->layout, step.slice).offset;
-    step.remote_key = imported.key->key();
+    step.operations.front().remote = {
+        imported.key->base() + plan::first_piece(step.transfer->layout, step.slice).offset,
+        imported.key->key()};
     step.needs_flush_there = imported.needs_flush;
+    aim_flush(step, step.remote(), imported);
   }
   return imported.key.has_value();
+}
+
+void flush_at_last_byte(Step& step) {
+  const fabric::RmaPiece& last = step.operations.back();
+  step.flush_at = {last.remote.address + last.size - 1, last.remote.key};
 }
 
 // On shm the owner copies from our memory whenever it next runs, even after our endpoint has
@@ -123,9 +183,12 @@ void require_owner_kept_memory(const Step& step, bool by_provider) {
 
 void DirectPath::prepare(const control::Terms& terms, fabric::Registrar& registrar,
                          TransferState& transfer) const {
+  if (transfer.awaits_lanes || terms.local() != nullptr) {
+    return;
+  }
   for (const LocalBuffer& buffer : transfer.buffers) {
-    if (buffer.block && terms.local() == nullptr) {
-      buffer.block->prepare(registrar);
+    if (registrar.wants_local(buffer.range.device)) {
+      buffer.prepare(registrar);
     }
   }
 }
@@ -136,17 +199,20 @@ bool DirectPath::applies(const Candidate& candidate, base::Reason& /*why_not*/) 
 
 // The step must fit a slot, in case its memory turns out not to register.
 plan::Limits DirectPath::limits(const Candidate& candidate) const {
-  return {std::min({candidate.link.terms.slot_size, candidate.most_bytes, usual_slice_bytes})};
+  const std::uint64_t slot_size = candidate.link.terms.slot_size;
+  const std::uint64_t bytes = std::min({slot_size, candidate.most_bytes, usual_slice_bytes});
+  return {bytes, bytes, std::min<std::uint64_t>(max_direct_pieces, Slot::max_pieces(slot_size)),
+          bytes, candidate.link.pack_below};
 }
 
 Progress DirectPath::advance(Step& step) const {
-  enum Stage { address, transmit, deliver };
+  enum Stage { address, transmit, merge, flush, deliver };
   switch (step.stage) {
     case address:
-      if (!use_own_memory(step)) {
+      if (!list_operations(step)) {
         return Progress::wait;
       }
-      if (step.report.initiator_reason || !use_region(step)) {
+      if (step.operations.empty()) {
         return Progress::declined;
       }
       report_connection(step);
@@ -154,7 +220,14 @@ Progress DirectPath::advance(Step& step) const {
       announce_operation(step);
       return Progress::next;
     case transmit:
-      step.post();
+      step.post(has_work_to_merge(step));
+      return Progress::next;
+    case merge:
+      return has_work_to_merge(step) ? Progress::merge : Progress::next;
+    case flush:
+      if (step.owes_flush) {
+        step.post_flush();
+      }
       return Progress::next;
     case deliver:
       make_visible(step);

@@ -23,11 +23,13 @@ class DirectPath : public DataPath {
 bool needs_staging(const Candidate& candidate);
 /// Notes why the connection has no better provider, or fewer lanes than agreed.
 void report_connection(Step& step);
-/// Points the step at the transfer's own memory, or sets the initiator's reason if the provider
-/// refuses that. Returns false while it is being registered.
+/// Points the step's one operation at the transfer's own memory, or sets the initiator's reason if
+/// the provider refuses that. Returns false while it is being registered.
 bool use_own_memory(Step& step);
-/// Points the step at the region, or sets the owner's reason and returns false if it has no key.
+/// Points it at the region, or sets the owner's reason and returns false if it has no key.
 bool use_region(Step& step);
+/// Has the flush after a write read its last byte, because the operation goes to a GPU.
+void flush_at_last_byte(Step& step);
 /// Call this in the stage before the operation is posted.
 void announce_operation(Step& step);
 /// Call this in the stage after it, so that kernels at the target see the bytes.

@@ -22,6 +22,8 @@ struct Link {
   control::Session& session;
   const control::Terms& terms;
   const fabric::Offer& provider;
+  /// If false, a write has not been delivered until a read has flushed it.
+  const bool confirms_delivery;
   /// Pieces below this size are packed.
   const std::uint64_t pack_below;
   wire::Channel& channel;

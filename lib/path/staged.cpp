@@ -15,14 +15,18 @@ constexpr std::uint64_t least_packed_bytes = std::uint64_t{256} << 10;
 bool choose_sides(Step& step) {
   StepReport& report = step.report;
   const plan::Layout& layout = step.transfer->layout;
+  step.operations.assign(1, {.remote = {}, .size = step.size});
   if (plan::is_contiguous_here(layout, step.slice)) {
     if (!use_own_memory(step)) {
       return false;
     }
     report.initiator = report.initiator_reason ? Route::staged : Route::direct;
   } else {
-    report.initiator_reason =
-        step.link.registrar->unsupported_reason(memory::memory_of(step.device()).kind);
+    // The direct path may have left a reason, for a buffer that the provider refused.
+    if (!report.initiator_reason) {
+      report.initiator_reason =
+          step.link.registrar->unsupported_reason(memory::memory_of(step.device()).kind);
+    }
     report.initiator = Route::packed;
   }
   if (report.initiator != Route::direct) {
@@ -47,10 +51,11 @@ bool use_own_slot(Step& step) {
   if (!step.acquire_slot({.device = step.device(), .registrar = &registrar, .slab = true})) {
     return false;
   }
-  step.local = step.payload->data();
-  step.local_descriptor = registrar.wants_local(step.payload->range().device)
-                              ? step.payload->registration(Side::initiator, registrar)->descriptor()
-                              : nullptr;
+  step.operations.front().local = step.payload->data();
+  step.operations.front().descriptor =
+      registrar.wants_local(step.payload->range().device)
+          ? step.payload->registration(Side::initiator, registrar)->descriptor()
+          : nullptr;
   if (step.uses_slab()) {
     step.report.initiator = std::min(step.report.initiator, Route::bounced);
   }
@@ -194,8 +199,11 @@ Progress StagedPath::advance(Step& step) const {
       return Progress::next;
     case transmit:
       if (step.leased) {
-        step.remote_address = step.lease_key.base();
-        step.remote_key = step.lease_key.key();
+        step.operations.front().remote = {step.lease_key.base(), step.lease_key.key()};
+        step.flush_at.reset();
+        if (step.lease_is_on_gpu) {
+          flush_at_last_byte(step);
+        }
       }
       step.post();
       return Progress::next;

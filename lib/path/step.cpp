@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "base/executor.hpp"
 
 namespace yonder::path {
 
@@ -15,32 +14,29 @@ void Step::start(const TransferState& state, const Choice& chosen) {
   report.connection_reason = chosen.reason;
   write = state.write;
   size = slice.bytes;
-  local_descriptor = nullptr;
+  flush_at.reset();
 }
 
 void Step::leave_transfer() noexcept {
   let_go();
-  base::release_blocking(link.registrar.get(), std::move(own_mr));
   transfer = nullptr;
 }
 
 void Step::finish() noexcept {
   leave_transfer();
-  own_mr_refusal.reset();
   lease_key = {};
   commits_ = 0;
   lease_access_ = wire::SlotAccess::by_key;
-  tried_own_mr = needs_flush_there = leased = on_wire = awaiting_lease = awaiting_done = false;
+  owes_flush = lease_is_on_gpu = needs_flush_there = leased = on_wire = awaiting_lease =
+      awaiting_done = false;
   report = {};
 }
 
-bool Step::touches_revoked() const {
+bool touches_revoked(const TransferState& transfer, const plan::Slice& slice) {
   bool touches = false;
-  if (transfer != nullptr) {
-    plan::for_each_run(transfer->layout, slice, [&](const plan::Pieces& pieces) {
-      touches |= transfer->remotes[pieces.run().remote]->revoked;
-    });
-  }
+  plan::for_each_run(transfer.layout, slice, [&](const plan::Pieces& pieces) {
+    touches |= transfer.remotes[pieces.run().remote]->revoked;
+  });
   return touches;
 }
 
@@ -53,8 +49,8 @@ void Step::check_fallback() const {
 CopyList Step::list_through(std::byte* staging, std::span<memory::Copy> room) const {
   const CopyList list{room.first(slice.pieces), size, !write && transfer->bypasses_cache()};
   memory::Copy* copy = list.copies.data();
-  plan::for_each_run(transfer->layout, slice, [&](const plan::Pieces& pieces) {
-    pieces.for_each([&, gathers = write](const plan::Segment& piece) {
+  plan::for_each_run(transfer->layout, slice, [&](const plan::Pieces& run) {
+    run.for_each([&, gathers = write](const plan::Segment& piece) {
       *copy++ = gathers ? memory::Copy{staging, piece.local, piece.size}
                         : memory::Copy{piece.local, staging, piece.size};
       staging += piece.size;
@@ -67,7 +63,19 @@ void Step::copy_through_slot() {
   copying = copier().run(device(), list_through(payload->data(), slot->list()));
 }
 
-void Step::post() {
+void Step::post(bool defers_flush) {
+  const bool needs_flush = write && !link.confirms_delivery;
+  pieces = operations;
+  flushes = needs_flush && !defers_flush;
+  owes_flush = needs_flush && defers_flush;
+  on_wire = true;
+  link.endpoint->post(*this);
+}
+
+void Step::post_flush() {
+  pieces = {};
+  flushes = true;
+  owes_flush = false;
   on_wire = true;
   link.endpoint->post(*this);
 }
@@ -136,6 +144,7 @@ void Step::take_lease(base::Reader& in) {
     return;
   }
   const auto lease = wire::decode<wire::SlotKey>(in);
+  lease_is_on_gpu = lease.on_gpu;
   if (lease.on_gpu) {
     report.owner = std::min(report.owner, Route::bounced);
   }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <vector>
 
 #include "fabric/rma_request.hpp"
 #include "path/piece_list.hpp"
@@ -19,24 +19,25 @@ struct Choice {
   base::Reason reason;  ///< Why no earlier row was taken, or null if this is no fallback.
 };
 
+/// Whether the slice has bytes of a region that its owner has closed.
+bool touches_revoked(const TransferState& transfer, const plan::Slice& slice);
+
 /// The initiator's half of moving one slice. Its path gives it its stages.
-class Step final : public Work, public fabric::RmaRequest {
+class Step final : public Work, private fabric::RmaRequest {
  public:
   Step(Link& own_link, std::uint32_t own_id) : Work(own_link, Side::initiator), id(own_id) {}
 
   void start(const TransferState& state, const Choice& chosen);
-  /// Gives back its slot and registration, and forgets the transfer. It may still await a lease.
+  /// Gives back its slot, and forgets the transfer. It may still await a lease.
   void leave_transfer() noexcept;
   /// Makes it ready for start(). The provider must no longer use its memory.
   void finish() noexcept;
   /// Handles the owner's lease, done or failed message.
   void on_answer(wire::Type type, base::Reader& in);
-  void on_complete() override;
 
   [[nodiscard]] const LocalBuffer& buffer() const { return transfer->buffers[first_run().buffer]; }
   [[nodiscard]] memory::Device* device() const { return buffer().range.device; }
   [[nodiscard]] control::Remote& remote() const { return *transfer->remotes[first_run().remote]; }
-  [[nodiscard]] bool touches_revoked() const;
   /// Whether only the peer or the network can let it go on.
   [[nodiscard]] bool awaits_peer() const { return on_wire || awaiting_lease || awaiting_done; }
 
@@ -46,7 +47,10 @@ class Step final : public Work, public fabric::RmaRequest {
   [[nodiscard]] CopyList list_through(std::byte* staging, std::span<memory::Copy> room) const;
   /// Starts the copy between the transfer's memory and the payload of this step's own slot.
   void copy_through_slot();
-  void post();
+  /// Posts `operations`. Unless the flush is deferred, a write has been delivered once it
+  /// completes.
+  void post(bool defers_flush = false);
+  void post_flush();
 
   /// Sends a request. The step then waits for the answer.
   template <typename Message>
@@ -69,22 +73,26 @@ class Step final : public Work, public fabric::RmaRequest {
   void commit();
   void release_lease();
 
+  using RmaRequest::flush_at;
+  using RmaRequest::write;
+
   const std::uint32_t id;
   /// This is null once the transfer has ended without waiting for a lease that is still to come.
   const TransferState* transfer = nullptr;
   plan::Slice slice;
+  std::uint64_t size = 0;
   unsigned row = 0;
   StepReport report;
 
-  /// The registration of memory that has none of its own, and whether one has been tried.
-  std::shared_ptr<fabric::Mr> own_mr;
-  base::Reason own_mr_refusal;
-  bool tried_own_mr = false;
+  /// What the provider is to move. Unless the step is direct, this is one piece.
+  std::vector<fabric::RmaPiece> operations;
+  bool owes_flush = false;
   bool needs_flush_there = false;
 
   /// Whether the owner has leased a slot to this step. The provider reaches that slot by lease_key,
   /// and a local peer by lease_share.
   bool leased = false;
+  bool lease_is_on_gpu = false;
   fabric::ImportedKey lease_key;
   memory::Share lease_share;
 
@@ -93,6 +101,7 @@ class Step final : public Work, public fabric::RmaRequest {
   bool awaiting_done = false;
 
  private:
+  void on_complete() override;
   [[nodiscard]] const plan::Run& first_run() const { return transfer->layout.runs[slice.run]; }
   void expect_answer(wire::Type request) {
     const bool leases = request == wire::Type::fetch || request == wire::Type::reserve;

@@ -23,7 +23,7 @@ std::string StepReport::explanation() const {
 void PathRecord::add(const StepReport& report, std::uint64_t bytes, unsigned lane) {
   initiator_[static_cast<std::size_t>(report.initiator)] += bytes;
   owner_[static_cast<std::size_t>(report.owner)] += bytes;
-  lanes_ |= 1U << lane;
+  lanes_ |= std::uint64_t{1} << lane;
   for (const auto reason :
        {&StepReport::initiator_reason, &StepReport::owner_reason, &StepReport::connection_reason}) {
     if (report.*reason && !(first_reasons_.*reason)) {

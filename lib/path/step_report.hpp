@@ -38,7 +38,7 @@ class PathRecord {
 
   BytesByRoute initiator_{};
   BytesByRoute owner_{};
-  std::uint32_t lanes_ = 0;
+  std::uint64_t lanes_ = 0;
   StepReport first_reasons_;
 };
 

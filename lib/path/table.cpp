@@ -92,6 +92,10 @@ State run_stages(Work& work, bool& progressed, NextStage next_stage) noexcept {
       break;
     }
     work.stage = progress == Progress::declined ? 0 : work.stage + 1;
+    if (progress == Progress::merge) {
+      state = State::merging;
+      break;
+    }
   }
   work.leave_device();
   return state;
@@ -134,6 +138,11 @@ State advance(Step& step, bool& progressed) noexcept {
       return Progress::wait;
     }
     if (step.failure || step.transfer == nullptr || step.transfer->aborted) {
+      // The bytes of a write that has ended must not land later.
+      if (step.owes_flush) {
+        step.post_flush();
+        return Progress::wait;
+      }
       step.release_lease();
       return Progress::over;
     }

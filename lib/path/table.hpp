@@ -28,7 +28,8 @@ Choice choose(const Link& link, const TransferState& transfer, plan::Range& rest
 enum class State : std::uint8_t {
   waiting,  ///< Something will make the lane advance when it can go on.
   polling,
-  over,  ///< Its `failure` says how it went.
+  merging,  ///< See Progress::merge.
+  over,     ///< Its `failure` says how it went.
 };
 
 /// These run as many stages as they can without blocking, and set `progressed` if they ran any.

@@ -24,6 +24,10 @@ struct TransferState {
   /// The layout's runs number their regions and buffers by these.
   std::span<const std::shared_ptr<control::Remote>> remotes;
   std::span<const LocalBuffer> buffers;
+  /// The lanes whose NICs are nearest to its memory.
+  control::LaneMask lanes = 1;
+  /// None of them has opened yet, so there is nothing to register its memory with.
+  bool awaits_lanes = false;
 
   /// No further stage of any step is to run.
   std::atomic<bool> aborted = false;

@@ -20,15 +20,16 @@ std::uint64_t take_pieces(const Layout& layout, const Run& run, std::uint64_t fr
   const bool all_small = run.largest < limits.alone_from;
   std::uint64_t count = 0;
   std::uint64_t bytes = 0;
-  if (all_small && most == run.count && run.bytes <= room) {
+  if (all_small && most == run.count && run.bytes <= room && limits.least_piece == 0) {
     count = most;
     bytes = run.bytes;
   } else if (run.bytes / run.count == run.largest) {
-    count = all_small ? std::min(most, room / run.largest) : 0;
+    count = all_small && run.largest >= limits.least_piece ? std::min(most, room / run.largest) : 0;
     bytes = count * run.largest;
   } else {
     for (const Segment& next : layout.segments.subspan(run.first + from, most)) {
-      if (next.size >= limits.alone_from || next.size > room - bytes) {
+      if (next.size >= limits.alone_from || next.size < limits.least_piece ||
+          next.size > room - bytes) {
         break;
       }
       bytes += next.size;

@@ -25,7 +25,8 @@ struct Limits {
   std::uint64_t bytes_alone = 0;     ///< The most bytes in a slice of one piece.
   std::uint64_t bytes_together = 0;  ///< The most bytes in a slice of several.
   std::uint64_t pieces = 1;
-  std::uint64_t alone_from = 0;  ///< Pieces of this size or more get slices of their own.
+  std::uint64_t alone_from = 0;   ///< Pieces of this size or more get slices of their own.
+  std::uint64_t least_piece = 0;  ///< A smaller piece joins no slice.
 };
 
 /// Decides whether a slice may go on into the next run.

@@ -65,6 +65,17 @@ class Channel {
   /// Returns how many bytes fill() has yet to receive.
   [[nodiscard]] std::size_t unread() const;
   std::optional<Incoming> next();
+  /// Like next(), but a message stays in the channel unless `wanted` holds for its type.
+  template <typename Wanted>
+  std::optional<Incoming> next(Wanted wanted) {
+    const std::size_t before = parsed_;
+    const std::optional<Incoming> message = next();
+    if (message && !wanted(message->type)) {
+      parsed_ = before;
+      return std::nullopt;
+    }
+    return message;
+  }
   /// Whether the peer has closed its end, though unread messages may come before that.
   [[nodiscard]] bool peer_has_left() const;
   /// Frees the buffers if a burst of messages has made them large.

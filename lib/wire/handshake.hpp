@@ -15,8 +15,10 @@ enum Feature : std::uint64_t {
   permits = 1U << 0U,
   /// A lane can replace its endpoint, and a handle can be opened again for a new key.
   resets = 1U << 1U,
+  /// The acceptor plans rails and lanes, a lane can be down, and endpoints can be shared.
+  rails = 1U << 2U,
 };
-constexpr std::uint64_t all_features = permits | resets;
+constexpr std::uint64_t all_features = permits | resets | rails;
 
 /// The body of hello and of challenge.
 struct Greeting {
@@ -65,7 +67,27 @@ struct Profile {
   YONDER_FIELDS(host, lanes, lanes_chosen, nics, slot_size, page, features, identity)
 };
 
-/// On the first lane, a Profile follows.
+/// What a dialer with the feature `rails` says after its Profile.
+struct RailWish {
+  Added<std::uint8_t> first_rail{};
+  /// How many NICs it has for each provider that it offers.
+  Added<std::vector<std::uint8_t>> nic_counts{};
+  YONDER_FIELDS(first_rail, nic_counts)
+};
+
+/// With the feature `rails`, this follows a NewSession.
+struct RailPlan {
+  std::uint8_t choice = 0;  ///< An index into the dialer's providers.
+  std::uint8_t lanes = 1;
+  std::uint8_t first_rail = 0;
+  std::uint8_t nics = 1;
+  /// The data ports are at the address to which the dialer has connected.
+  bool follows_control = false;
+  YONDER_FIELDS(choice, lanes, first_rail, nics, follows_control)
+};
+
+/// On the first lane, a Profile and a RailWish follow. On others, with the feature `rails`, a
+/// WantedLane does.
 struct Offer {
   std::uint8_t lane = 0;
   base::Secret session{};

@@ -20,6 +20,8 @@ constexpr std::size_t open_regions_per_peer = std::size_t{1} << 21;
 constexpr std::size_t peers = 4096;
 constexpr std::size_t pending_handshakes = 512;
 constexpr unsigned lanes = 32;
+/// Cross lanes have the numbers from `lanes` up to this.
+constexpr unsigned lane_numbers = 64;
 /// The most steps that a lane runs at once, and that its peer therefore has to serve.
 constexpr std::size_t steps = 128;
 

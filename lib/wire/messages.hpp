@@ -16,8 +16,26 @@ struct Signal {
 using Ping = Signal<Type::ping>;
 using Pong = Signal<Type::pong>;
 using Doorbell = Signal<Type::doorbell>;
-using WantLanes = Signal<Type::want_lanes>;
+/// Nothing that the sender posted on its closing endpoint can touch the receiver any more.
+using Drained = Signal<Type::drained>;
+/// The sender's endpoint has closed, so nothing that the receiver posted can land any more.
+using Closed = Signal<Type::closed>;
 using Room = Signal<Type::room>;
+
+/// A lane, and the NICs that it joins.
+struct WantedLane {
+  std::uint8_t index = 0;
+  std::uint8_t sender_nic = 0;
+  std::uint8_t receiver_nic = 0;
+  YONDER_FIELDS(index, sender_nic, receiver_nic)
+};
+
+struct WantLanes {
+  static constexpr Type type = Type::want_lanes;
+  /// Without the feature `rails`, all agreed lanes are wanted.
+  Added<std::vector<WantedLane>> lanes{};
+  YONDER_FIELDS(lanes)
+};
 
 struct Contact {
   base::Bytes address{};
@@ -117,6 +135,14 @@ struct Grant {
   bool needs_flush = false;  ///< The owner must flush its GPU before its kernels see a write.
   std::optional<LocalSource> local{};
   YONDER_FIELDS(descriptor, staged_because, needs_flush, local)
+};
+
+/// With the feature `rails`, this follows each of Opened's answers that has a Grant.
+struct Placement {
+  std::uint32_t nearest_nics = 0;
+  /// A byte on the region's GPU, for flushing writes to a region that cannot be read.
+  std::optional<RemoteKey> flush_byte{};
+  YONDER_FIELDS(nearest_nics, flush_byte)
 };
 
 struct Opened {

@@ -14,6 +14,7 @@ enum class Type : std::uint8_t {
   goodbye = 6,
   reset = 7,
   invite = 8,
+  drained = 9,
 
   ping = 10,
   pong = 11,
@@ -21,6 +22,7 @@ enum class Type : std::uint8_t {
   want_lanes = 13,
   ask_permit = 14,
   permit = 15,
+  closed = 16,
 
   list = 20,
   listed = 21,

@@ -119,7 +119,8 @@ foreach modes : range(128)
 endforeach
 
 runs += {
-  'own providers': {'env': {}, 'filter': '[own-providers]~[delays]~[isolation]~[writers]'},
+  'own providers': {'env': {}, 'filter': '[own-providers]~[delays]~[isolation]~[writers]~[nics]~[failover]~[shared]'},
+  'rails': {'env': {}, 'filter': '[nics],[failover],[shared]'},
   'delays': {'env': {}, 'filter': '[delays][own-providers]'},
   'isolation': {'env': {}, 'filter': '[isolation],[writers]'},
   'long delays': {

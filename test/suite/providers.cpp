@@ -304,6 +304,8 @@ TEST_CASE("Operations that keep failing end the connection", "[providers][own-pr
   const Outcome outcome = OUTCOME(reader.read("data", Memory::host(), owned.contents));
   CHECK(outcome == ErrorCode::disconnected);
   CHECK(outcome.mentions("a read"));
+  // That word is the provider's own.
+  CHECK(outcome.mentions("injected"));
 }
 
 }  // namespace

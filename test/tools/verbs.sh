@@ -47,12 +47,25 @@ run_on_verbs() {
 
   "$source_dir/test/vm/run" --writable "$YONDER_RESULTS_DIR" "$tools_dir/provider-suite" "$@" ||
     status=$?
+  record_vm_status "$label" "$status"
+}
+
+# record_vm_status LABEL STATUS
+record_vm_status() {
+  local label=$1 status=$2
   case $status in
     0) ;;
     77) record_outcome skipped "$label" "the suite" "no RDMA device, and no VM on this machine" ;;
     124) record_outcome failed "$label" "the Soft-RoCE VM" "it ran out of time" ;;
     *) record_outcome failed "$label" "the Soft-RoCE VM" "exit status $status" ;;
   esac
+}
+
+run_on_two_devices() {
+  local status=0
+  "$source_dir/test/vm/run" --writable "$YONDER_RESULTS_DIR" "$source_dir/test/vm/two-devices" \
+    "$tools_dir/provider-suite" " (two devices)" verbs -- '[rdma],[core]' || status=$?
+  record_vm_status "verbs (two devices)" "$status"
 }
 
 # test_verbs [CATCH2_ARGUMENT...]
@@ -64,4 +77,5 @@ test_verbs() {
   else
     run_on_verbs "" verbs 'verbs;ofi_rxm' -- "${cases[@]}"
   fi
+  (($# > 0)) || run_on_two_devices
 }

@@ -40,20 +40,21 @@ class Rig : private Scheduler::Host, private Scheduler::Taker {
   }
 
   std::optional<Assignment> try_take() {
-    return scheduler.take(*this, {.first_lane = true, .small = true, .bulk = true}, now);
+    return scheduler.take(*this, {.small = true, .bulk = true}, now);
   }
   Assignment take() { return try_take().value(); }
   void finish(const Assignment& step, const Error* failure = nullptr) {
     scheduler.report(step, {}, 0, now, failure);
   }
 
-  Scheduler scheduler{*this, 30s, step_bytes};
+  control::LaneMap lanes;
+  Scheduler scheduler{*this, lanes, 30s, step_bytes};
   base::Time now = base::Clock::now();
   int ends = 0;
 
  private:
-  void wake_lanes(bool /*all*/) override {}
-  void use_all_lanes() override {}
+  void wake_lanes(LaneMask /*wanted*/) override {}
+  void open_lanes(LaneMask /*wanted*/) override {}
   void check_deadlines_by(base::Time /*time*/) override {}
   void on_job_ending(Job& /*job*/) override { ++ends; }
 

@@ -1,6 +1,7 @@
 #include "mock/messages.hpp"
 
 #include "control/handshake.hpp"
+#include "control/negotiation.hpp"
 
 namespace yonder::mock {
 namespace {

@@ -8,9 +8,9 @@ namespace {
 
 fabric::Provider tcp_on_loopback() {
   const base::Address loopback = base::Address::resolve("127.0.0.1:0").front();
-  for (const fabric::Provider& provider : fabric::Providers("tcp").find(loopback, "")) {
-    if (provider.offer.name == "tcp" && provider.offer.connected) {
-      return provider;
+  for (const fabric::NicGroup& group : fabric::Providers("tcp").find({loopback})) {
+    if (group.offer().name == "tcp" && group.offer().connected) {
+      return group.on_rail(0);
     }
   }
   throw std::runtime_error("the mock needs libfabric's tcp provider; check FI_PROVIDER");
@@ -39,7 +39,7 @@ Descriptor Fabric::describe(bool with_key) const {
 }
 
 Mock::Mock(Fabric& fabric, Line connection)
-    : line(std::move(connection)), fabric_(fabric), endpoint_(fabric.rail, *this) {
+    : line(std::move(connection)), fabric_(fabric), endpoint_(fabric.rail, *this, {}) {
   line.meanwhile = [this] { poll_fabric(); };
 }
 
@@ -53,7 +53,8 @@ void Mock::poll_fabric() {
 }
 
 // Setting an endpoint up waits for the rail's poll to end, so it cannot run inside that poll.
-void Mock::run_blocking(std::function<void()> work, std::function<void(const Error*)> then) {
+void Mock::run_blocking(const void* /*strand*/, std::function<void()> work,
+                        std::function<void(const Error*)> then) {
   auto both = [work = std::move(work), then = std::move(then)] {
     work();
     then(nullptr);
@@ -85,7 +86,7 @@ void Mock::take_welcome() {
 }
 
 void Mock::dial_fabric() {
-  endpoint_.dial(invitation_);
+  endpoint_.dial(invitation_, nullptr);
   line.expect(Message::ready);
   const base::Time deadline = base::after(patience);
   while (contact_.empty()) {

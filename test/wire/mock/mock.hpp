@@ -55,11 +55,13 @@ class Mock : private fabric::Endpoint::Observer {
 
  private:
   void poll_fabric();
-  void run_blocking(std::function<void()> work, std::function<void(const Error*)> then) override;
+  void run_blocking(const void* strand, std::function<void()> work,
+                    std::function<void(const Error*)> then) override;
   void on_invitation(const Bytes& invitation) override { invitation_ = invitation; }
   void on_endpoint_up(const fabric::Endpoint::Contact& own) override {
     contact_ = wire::encode(wire::Contact{own.address, own.key});
   }
+  void on_endpoint_replaced() override {}
   void on_endpoint_usable() override {}
   void on_endpoint_broken(const Error& /*error*/) override {}
 
