@@ -33,7 +33,7 @@ MrCache::CachedMr MrCache::try_to_add(Registrar& registrar) const {
   return entry;
 }
 
-MrCache::Outcome MrCache::with(Registrar& registrar, void (*make_room)()) {
+MrCache::Outcome MrCache::with(Registrar& registrar) {
   if (std::optional<Outcome> known = find(registrar)) {
     return std::move(*known);
   }
@@ -42,7 +42,7 @@ MrCache::Outcome MrCache::with(Registrar& registrar, void (*make_room)()) {
     return std::move(*known);
   }
   CachedMr entry = try_to_add(registrar);
-  if (!entry.region && entry.code == ErrorCode::out_of_resources && make_room != nullptr) {
+  if (const auto make_room = make_room_.load(); !entry.region && entry.code == ErrorCode::out_of_resources && make_room != nullptr) {
     make_room();
     entry = try_to_add(registrar);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -20,6 +21,10 @@ class MrCache {
     ErrorCode code{};
   };
 
+  /// Names a function that closes registrations which nothing needs. When resources run out, it is
+  /// called, and the registration is tried once more.
+  static void make_room_with(void (*make_room)()) { make_room_ = make_room; }
+
   MrCache(const Range& range, MrAccess use) : range_(range), use_(use) {}
 
   [[nodiscard]] const Range& range() const { return range_; }
@@ -27,8 +32,8 @@ class MrCache {
   /// Returns what with() would, or nothing if with() would have to register. It never blocks.
   [[nodiscard]] std::optional<Outcome> find(const Registrar& registrar) const EXCLUDES(mutex_);
   /// Returns the range's registration with `registrar`. A failure is cached too, because a provider
-  /// can be slow to refuse. If resources have run out, it calls `make_room` and tries once more.
-  Outcome with(Registrar& registrar, void (*make_room)() = nullptr) EXCLUDES(adding_, mutex_);
+  /// can be slow to refuse.
+  Outcome with(Registrar& registrar) EXCLUDES(adding_, mutex_);
   /// Like with(), but throws a failure and does not cache it.
   const Mr& require(Registrar& registrar) EXCLUDES(adding_, mutex_);
   /// Whether every registrar that it was used with has retired.
@@ -44,6 +49,8 @@ class MrCache {
   };
 
   [[nodiscard]] CachedMr try_to_add(Registrar& registrar) const;
+
+  static inline std::atomic<void (*)()> make_room_ = nullptr;
 
   const Range range_;
   const MrAccess use_;

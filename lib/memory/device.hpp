@@ -104,7 +104,7 @@ struct DmaBuf {
 };
 
 /// A whole allocation, or the run of virtual-memory mappings that holds a range.
-struct DeviceAllocation {
+struct AllocationFacts {
   std::byte* data = nullptr;
   std::uint64_t size = 0;
   std::uint64_t id = 0;  ///< It changes when any part is freed and allocated again.
@@ -155,7 +155,7 @@ class Device : public Allocator {
   /// does not call the driver.
   virtual std::string bus_id() = 0;
   /// Returns nothing if the range is no longer allocated, or if the runtime has no buffer ids.
-  virtual std::optional<DeviceAllocation> allocation_of(const std::byte* data,
+  virtual std::optional<AllocationFacts> allocation_of(const std::byte* data,
                                                         std::uint64_t size) noexcept = 0;
   /// Prepares a range for a NIC, by making blocking copies to it synchronous where the memory
   /// allows.

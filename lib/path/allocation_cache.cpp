@@ -1,5 +1,6 @@
 #include "path/allocation_cache.hpp"
 
+#include <atomic>
 #include <list>
 #include <map>
 #include <thread>
@@ -20,7 +21,7 @@ class AllocationCache {
  public:
   std::shared_ptr<fabric::MrCache> get(const fabric::Range& range, std::uint64_t id)
       EXCLUDES(mutex_) {
-    const Key key{memory::address_of(range.device), memory::address_of(range.data), range.size, id};
+    const Key key{memory::address_of(range.device), id, memory::address_of(range.data), range.size};
     // Closing a registration is slow, so the evicted entry outlives the lock.
     Entries evicted;
     const base::Lock lock(mutex_);
@@ -32,7 +33,7 @@ class AllocationCache {
       base::start_thread("yonder-sweeper", [this] { sweep_until_empty(); }).detach();
       is_sweeping_ = true;
     }
-    if (entries_.size() >= most_cached_allocations) {
+    if (entries_.size() >= most_cached_ranges) {
       take(entries_.back().key, evicted);
     }
     entries_.push_front(
@@ -40,6 +41,15 @@ class AllocationCache {
                                                             range, fabric::MrAccess::local()))});
     by_key_.emplace(key, entries_.begin());
     return entries_.front().registrations;
+  }
+
+  void forget_host_memory(std::uint64_t id) EXCLUDES(mutex_) {
+    Entries dropped;
+    const base::Lock lock(mutex_);
+    auto entry = by_key_.lower_bound({0, id, 0, 0});
+    while (entry != by_key_.end() && entry->first.device == 0 && entry->first.id == id) {
+      take((entry++)->first, dropped);
+    }
   }
 
   void clear() EXCLUDES(mutex_) {
@@ -52,9 +62,9 @@ class AllocationCache {
  private:
   struct Key {
     std::uintptr_t device;
+    std::uint64_t id;
     std::uintptr_t address;
     std::uint64_t size;
-    std::uint64_t id;
 
     friend auto operator<=>(const Key&, const Key&) = default;
   };
@@ -70,6 +80,9 @@ class AllocationCache {
       return true;
     }
     const fabric::Range& range = entry.registrations->range();
+    if (range.device == nullptr) {
+      return false;
+    }
     const auto allocation = range.device->allocation_of(range.data, range.size);
     return !allocation || allocation->id != entry.key.id;
   }
@@ -111,14 +124,33 @@ class AllocationCache {
 };
 
 base::PerProcess<AllocationCache> allocation_cache;
+std::atomic<std::uint64_t> last_host_id = 0;
 
 }  // namespace
 
 std::shared_ptr<fabric::MrCache> cached_registrations(const fabric::Range& range,
                                                       std::uint64_t id) {
+  fabric::MrCache::make_room_with([] { allocation_cache.get().clear(); });
   return allocation_cache.get().get(range, id);
 }
 
-void drop_cached_registrations() { allocation_cache.get().clear(); }
+std::shared_ptr<const KnownHostMemory> KnownHostMemory::holding(const fabric::Range& range) {
+  if (in_scope == nullptr || !*in_scope || range.device != nullptr) {
+    return nullptr;
+  }
+  auto known = std::static_pointer_cast<const KnownHostMemory>(*in_scope);
+  const std::uint64_t offset =
+      memory::address_of(range.data) - memory::address_of(known->allocation.data);
+  return memory::fits(offset, range.size, known->allocation.size) ? known : nullptr;
+}
+
+KnownHostMemory::KnownHostMemory(std::byte* data, std::uint64_t size)
+    : allocation{data, size, ++last_host_id} {}
+
+KnownHostMemory::~KnownHostMemory() {
+  if (AllocationCache* cache = allocation_cache.find()) {
+    cache->forget_host_memory(allocation.id);
+  }
+}
 
 }  // namespace yonder::path

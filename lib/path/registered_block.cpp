@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <map>
 #include <utility>
 
 #include "base/error.hpp"
@@ -11,25 +10,34 @@
 #include "base/process.hpp"
 #include "memory/lookup.hpp"
 #include "memory/range.hpp"
-#include "path/allocation_cache.hpp"
+#include "path/range_index.hpp"
 
 namespace yonder::path {
 namespace {
 
-struct Index {
-  struct IndexedBlock {
-    std::uint64_t size;
-    const RegisteredBlock* identity;
-    std::weak_ptr<RegisteredBlock> block;
-  };
+using BlockIndex = RangeIndex<std::weak_ptr<RegisteredBlock>>;
 
+struct Index {
   base::SharedMutex mutex;
-  std::map<std::uintptr_t, IndexedBlock, std::greater<>> by_address GUARDED_BY(mutex);
+  /// Buffers are kept apart, so that no Registration hides one.
+  BlockIndex buffers GUARDED_BY(mutex);
+  BlockIndex registrations GUARDED_BY(mutex);
 };
 
 base::PerProcess<Index> block_index;
 
 using memory::address_of;
+
+BlockIndex::Bounds bounds_of(const void* data, std::uint64_t size) {
+  return {address_of(data), address_of(data) + size};
+}
+
+// A transfer may be the last to hold a block, and it ends on a worker.
+std::shared_ptr<RegisteredBlock> make_block(const fabric::Range& range,
+                                            std::shared_ptr<std::byte> storage) {
+  return base::with_blocking_release(range.device,
+                                     std::make_shared<RegisteredBlock>(range, std::move(storage)));
+}
 
 }  // namespace
 
@@ -39,49 +47,55 @@ std::shared_ptr<RegisteredBlock> RegisteredBlock::allocate(std::uint64_t size, M
       memory::allocator(memory).allocate(std::max<std::uint64_t>(size, 1));
   memory::Device* device = memory.kind == Memory::Kind::host ? nullptr : &memory::device(memory);
   const fabric::Range range{storage.get(), size, device};
-  return publish(std::make_shared<RegisteredBlock>(range, std::move(storage)));
-}
-
-std::shared_ptr<RegisteredBlock> RegisteredBlock::adopt(Span memory) {
-  LocalBuffer local_buffer = LocalBuffer::of(memory);
-  if (local_buffer.block) {
-    return std::move(local_buffer.block);
-  }
-  require_mapped(local_buffer.range);
-  return publish(std::make_shared<RegisteredBlock>(local_buffer.range, nullptr));
-}
-
-std::shared_ptr<RegisteredBlock> RegisteredBlock::publish(std::shared_ptr<RegisteredBlock> block) {
-  // A transfer may be the last to hold the block, and it ends on a worker.
-  const memory::Device* device = block->range().device;
-  block = base::with_blocking_release(device, std::move(block));
+  std::shared_ptr<RegisteredBlock> block = make_block(range, std::move(storage));
   Index& index = block_index.get();
   const base::Lock lock(index.mutex);
-  index.by_address.insert_or_assign(address_of(block->range().data),
-                                    Index::IndexedBlock{block->range().size, block.get(), block});
+  index.buffers.add(bounds_of(range.data, size), block);
   return block;
 }
 
+std::shared_ptr<RegisteredBlock> RegisteredBlock::adopt(Span memory) {
+  const LocalBuffer local_buffer = LocalBuffer::of(memory);
+  std::shared_ptr<RegisteredBlock> offered = local_buffer.block;
+  if (!offered) {
+    require_mapped(local_buffer.range);
+    offered = make_block(local_buffer.range, nullptr);
+  }
+  if (offered->owns_memory() || memory.size() == 0) {
+    return offered;
+  }
+  const BlockIndex::Bounds bounds = bounds_of(memory.data(), memory.size());
+  Index& index = block_index.get();
+  std::shared_ptr<RegisteredBlock> block;
+  {
+    const base::Lock lock(index.mutex);
+    block = index.registrations.add(bounds, offered).lock();
+  }
+  return {block.get(), [&index, bounds, block](RegisteredBlock*) mutable {
+            // A forked child has an index of its own.
+            if (&index == block_index.find()) {
+              const base::Lock lock(index.mutex);
+              index.registrations.remove(bounds);
+            }
+            block.reset();
+          }};
+}
+
 std::shared_ptr<RegisteredBlock> RegisteredBlock::find(ConstSpan memory) {
+  const BlockIndex::Bounds bounds = bounds_of(memory.data(), memory.size());
   Index& index = block_index.get();
   const base::SharedLock lock(index.mutex);
-  const auto nearest = index.by_address.lower_bound(address_of(memory.data()));
-  if (nearest == index.by_address.end()) {
-    return nullptr;
-  }
-  const std::uint64_t offset = address_of(memory.data()) - nearest->first;
-  const std::uint64_t size = nearest->second.size;
-  const bool inside = offset < std::max<std::uint64_t>(size, 1) && memory.size() <= size - offset;
-  return inside ? nearest->second.block.lock() : nullptr;
+  const std::weak_ptr<RegisteredBlock>* found = index.buffers.find(bounds);
+  found = found != nullptr ? found : index.registrations.find(bounds);
+  return found != nullptr ? found->lock() : nullptr;
 }
 
 RegisteredBlock::~RegisteredBlock() {
   mr_cache.clear();
-  Index& index = block_index.get();
-  const base::Lock lock(index.mutex);
-  const auto entry = index.by_address.find(address_of(range().data));
-  if (entry != index.by_address.end() && entry->second.identity == this) {
-    index.by_address.erase(entry);
+  if (owns_memory()) {
+    Index& index = block_index.get();
+    const base::Lock lock(index.mutex);
+    index.buffers.remove(bounds_of(range().data, range().size));
   }
 }
 
@@ -103,6 +117,7 @@ const memory::Share& RegisteredBlock::share() {
 PlainRegistrations& PlainRegistrations::operator=(const PlainRegistrations& other) {
   Held replacement = other.held();
   use_ = other.use_;
+  known_ = other.known_;
   const base::Lock lock(mutex_);
   std::swap(held_, replacement);
   return *this;
@@ -143,10 +158,13 @@ std::shared_ptr<fabric::MrCache> PlainRegistrations::hold(
 }
 
 void PlainRegistrations::prepare(const fabric::Range& range, fabric::Registrar& registrar) {
-  const bool is_cacheable =
-      range.device != nullptr && !registrar.unsupported_reason(range.device->memory().kind);
-  const std::optional<memory::DeviceAllocation> allocation =
-      is_cacheable ? range.device->allocation_of(range.data, range.size) : std::nullopt;
+  std::optional<memory::AllocationFacts> allocation;
+  if (known_) {
+    allocation = known_->allocation;
+  } else if (range.device != nullptr &&
+             !registrar.unsupported_reason(range.device->memory().kind)) {
+    allocation = range.device->allocation_of(range.data, range.size);
+  }
   if (!allocation) {
     hold(&Held::exact, 0, [&] {
       return base::with_blocking_release(range.device,
@@ -157,7 +175,7 @@ void PlainRegistrations::prepare(const fabric::Range& range, fabric::Registrar& 
   const auto registers = [&](auto member, const fabric::Range& part) {
     const auto cache =
         hold(member, allocation->id, [&] { return cached_registrations(part, allocation->id); });
-    return cache->with(registrar, drop_cached_registrations).region != nullptr;
+    return cache->with(registrar).region != nullptr;
   };
   if (allocation->size == range.size ||
       !registers(&Held::whole, {allocation->data, allocation->size, range.device})) {
@@ -177,7 +195,8 @@ LocalBuffer LocalBuffer::of(ConstSpan memory, fabric::MrAccess use) {
   // Only reads write through this pointer, and they take a mutable span.
   auto* data = static_cast<std::byte*>(const_cast<void*>(memory.data()));  // NOLINT(*-const-cast)
   memory::Device* device = memory.size() > 0 ? memory::locate(data, memory.size()) : nullptr;
-  return {{data, memory.size(), device}, nullptr, PlainRegistrations(use)};
+  const fabric::Range range{data, memory.size(), device};
+  return {range, nullptr, {use, KnownHostMemory::holding(range)}};
 }
 
 void require_mapped(const fabric::Range& range) {

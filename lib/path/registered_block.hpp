@@ -6,6 +6,7 @@
 #include "base/mutex.hpp"
 #include "fabric/mr_cache.hpp"
 #include "memory/device.hpp"
+#include "path/allocation_cache.hpp"
 #include "yonder/span.hpp"
 
 namespace yonder::path {
@@ -16,6 +17,7 @@ class RegisteredBlock {
  public:
   static std::shared_ptr<RegisteredBlock> allocate(std::uint64_t size, Memory memory);
   /// Returns the block that already covers `memory`, or a new block that does not own the memory.
+  /// Transfers find it at those addresses until the result is gone, even if they hold it longer.
   static std::shared_ptr<RegisteredBlock> adopt(Span memory);
   /// Returns the block that covers all of `memory`, or null.
   static std::shared_ptr<RegisteredBlock> find(ConstSpan memory);
@@ -36,23 +38,24 @@ class RegisteredBlock {
   fabric::MrCache mr_cache;
 
  private:
-  static std::shared_ptr<RegisteredBlock> publish(std::shared_ptr<RegisteredBlock> block);
-
   std::shared_ptr<std::byte> storage_;
   base::Mutex share_mutex_;
   std::optional<memory::Share> share_ GUARDED_BY(share_mutex_);
 };
 
-/// The registrations of a range that no block covers. Host memory has its own, because nothing
-/// tells when it is freed. GPU memory shares those of the allocation cache. Thread-safe.
+/// The registrations of a range that no block covers. They come from the allocation cache if the
+/// memory has an id, and are otherwise its own, because nothing tells when it is freed. Thread-safe.
 class PlainRegistrations {
  public:
   PlainRegistrations() = default;
-  explicit PlainRegistrations(fabric::MrAccess use) : use_(use) {}
-  PlainRegistrations(const PlainRegistrations& other) : use_(other.use_), held_(other.held()) {}
+  PlainRegistrations(fabric::MrAccess use, std::shared_ptr<const KnownHostMemory> known)
+      : use_(use), known_(std::move(known)) {}
+  PlainRegistrations(const PlainRegistrations& other)
+      : use_(other.use_), known_(other.known_), held_(other.held()) {}
   PlainRegistrations& operator=(const PlainRegistrations& other) EXCLUDES(mutex_);
   ~PlainRegistrations() = default;
 
+  [[nodiscard]] bool is_known_host_memory() const { return known_ != nullptr; }
   [[nodiscard]] std::optional<fabric::MrCache::Outcome> find(
       const fabric::Registrar& registrar) const EXCLUDES(mutex_);
   void prepare(const fabric::Range& range, fabric::Registrar& registrar) EXCLUDES(mutex_);
@@ -71,6 +74,7 @@ class PlainRegistrations {
                                         std::uint64_t allocation_id, Make make) EXCLUDES(mutex_);
 
   fabric::MrAccess use_ = fabric::MrAccess::local();
+  std::shared_ptr<const KnownHostMemory> known_;
   mutable base::Mutex mutex_;
   Held held_ GUARDED_BY(mutex_);
 };

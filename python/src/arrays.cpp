@@ -1,4 +1,6 @@
 // Bindings for memory: the parts that the package cannot do in Python.
+#include <yonder/host_allocation.hpp>
+
 #include "glue.hpp"
 
 namespace yonder::python {
@@ -78,6 +80,18 @@ void bind_arrays(py::module_& core) {
       .def("address",
            [](const Buffer& buffer) { return reinterpret_cast<std::uintptr_t>(buffer.data()); });
   const py::class_<Registration, std::shared_ptr<Registration>> registration(core, "Registration");
+  py::class_<HostAllocation, std::shared_ptr<HostAllocation>>(core, "HostAllocation")
+      .def(py::init([](AddressAndSize memory) { return hold(HostAllocation(span_of(memory))); }))
+      .def_static("helps", &HostAllocation::helps)
+      .def("call", [](const HostAllocation& allocation, const py::function& function,
+                      const py::args& arguments) {
+        const HostAllocation::Scope scope(allocation);
+        py::object result = call_python(function, arguments);
+        if (!result) {
+          throw py::error_already_set();
+        }
+        return result;
+      });
   py::class_<Mapping, std::shared_ptr<Mapping>>(core, "Mapping")
       .def("address",
            [](const Mapping& mapping) { return reinterpret_cast<std::uintptr_t>(mapping.data()); })

@@ -1,12 +1,22 @@
 """Memory that Yonder allocates, registers or maps."""
 
-from typing import Any, TypeVar
+import functools
+import mmap
+import os
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 from yonder import _core
-from yonder._arrays import Array, resolve
+from yonder._arrays import Array, is_torch_tensor, resolve
 from yonder._errors import ArgumentError
 
 Self = TypeVar("Self")
+Result = TypeVar("Result")
+
+_PAGE_PRESENT = 1 << 63
+_PAGE_OF_FILE_OR_SHARED = 1 << 61
 
 
 class Closing:
@@ -84,6 +94,116 @@ class Registration(Closing):
 
     def close(self) -> None:
         self._held = ()
+
+
+HostAllocation: Any = vars(_core)["HostAllocation"]
+
+
+class _Kept(NamedTuple):
+    extent: tuple[int, int]
+    allocation: Any
+    """None if the memory can change unseen."""
+    watchers: tuple[object, ...]
+
+
+_kept: dict[int, _Kept] = {}
+"""The host allocations of live arrays, by the address of the array or its storage object."""
+
+# A fork would copy every page that is still pinned, or hide it from the child.
+os.register_at_fork(before=_kept.clear)
+
+
+def _keep(key: int, owner: object, extent: tuple[int, int], stable: bool, *held: object) -> _Kept:
+    forget = _kept.pop
+    watcher = weakref.ref(owner, lambda _: forget(key, None))
+    kept = _Kept(extent, HostAllocation(extent) if stable else None, (watcher, *held))
+    _kept[key] = kept
+    return kept
+
+
+def _is_anonymous(address: int) -> bool:
+    """The pages of a file or of shared memory can be replaced while they stay mapped."""
+    # The kernel describes only pages that have been touched.
+    bytes(memoryview(_core.HostBytes((address, 1), False, None)))
+    try:
+        with open("/proc/self/pagemap", "rb", buffering=0) as pages:
+            entry = os.pread(pages.fileno(), 8, address // mmap.PAGESIZE * 8)
+    except OSError:
+        return False
+    flags = int.from_bytes(entry, sys.byteorder)
+    return bool(flags & _PAGE_PRESENT) and not flags & _PAGE_OF_FILE_OR_SHARED
+
+
+@functools.cache
+def _watch_storage_resizes() -> None:
+    """A storage that is emptied and grown again can have new pages at its old address."""
+    storage_type = sys.modules["torch"].UntypedStorage
+    resize = storage_type.resize_
+
+    @functools.wraps(resize)
+    def forget_and_resize(storage: Any, *arguments: Any, **options: Any) -> Any:
+        _kept.pop(storage._cdata, None)
+        return resize(storage, *arguments, **options)
+
+    storage_type.resize_ = forget_and_resize
+
+
+def _kept_for_tensor(tensor: Any) -> _Kept | None:
+    torch = sys.modules["torch"]
+    if tensor.is_cuda or not hasattr(torch, "UntypedStorage"):
+        return None
+    is_modern = hasattr(tensor, "untyped_storage")
+    storage = tensor.untyped_storage() if is_modern else tensor._storage()
+    extent = storage.data_ptr(), storage.nbytes()
+    kept = _kept.get(storage._cdata)
+    if kept is not None and kept.extent == extent:
+        return kept
+    _watch_storage_resizes()
+    if is_modern:
+        return _keep(
+            storage._cdata, storage, extent, storage.resizable() or _is_anonymous(extent[0])
+        )
+    # PyTorch 1 makes a new Python object for a storage each time, so the tensor stands for it. The
+    # weak reference keeps a later storage from getting this one's key.
+    return _keep(
+        storage._cdata,
+        tensor if tensor._base is None else tensor._base,
+        extent,
+        _is_anonymous(extent[0]),
+        torch.multiprocessing.reductions.StorageWeakRef(storage),
+    )
+
+
+def _kept_for_ndarray(array: Any, ndarray: Any) -> _Kept | None:
+    while isinstance(array.base, ndarray):
+        array = array.base
+    if not array.flags.owndata:
+        return None
+    # NumPy refuses to resize an array in place while there is a weak reference to it.
+    extent = array.__array_interface__["data"][0], array.nbytes
+    kept = _kept.get(id(array))
+    if kept is not None and kept.extent == extent:
+        return kept
+    return _keep(id(array), array, extent, True)
+
+
+def call_with_kept_registration(
+    local: object, array: Array, function: Callable[..., Result], *arguments: object
+) -> Result:
+    """Lets `function` use the registration that stays with the array `local`, if it can have one.
+
+    Other objects, such as a bytearray or an mmap, give no sign when their memory moves.
+    """
+    kept = None
+    if array.extent[1] > 0:
+        if is_torch_tensor(local):
+            kept = _kept_for_tensor(local)
+        elif (numpy := sys.modules.get("numpy")) and isinstance(local, numpy.ndarray):
+            kept = _kept_for_ndarray(local, numpy.ndarray)
+    if kept is None or kept.allocation is None:
+        return function(*arguments)
+    result: Result = kept.allocation.call(function, *arguments)
+    return result
 
 
 def available_memory() -> list[str]:

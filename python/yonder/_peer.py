@@ -89,8 +89,7 @@ class Peer(Closing):
         for (key, local), remote in zip(arrays.items(), remotes, strict=True):
             array = resolve(local, repr(key), streams=streams)
             remote.descriptor._require_like(array)
-            batch._core.add(remote._core, 0, array.extent)
-            batch._keep(local, array)
+            batch._add(batch._core.add, remote, local, array, 0, array.extent)
         return batch
 
     def _start(

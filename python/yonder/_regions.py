@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from collections.abc import Mapping as AnyMapping
 from typing import Any
 
@@ -10,7 +10,7 @@ from yonder import _core
 from yonder._arrays import Array, Stream, resolve, resolve_numbers, stream_now, unsigned
 from yonder._core import RemoteRegion as CoreRemoteRegion
 from yonder._errors import ArgumentError
-from yonder._memory import Closing, Mapping
+from yonder._memory import Closing, HostAllocation, Mapping, call_with_kept_registration
 from yonder._operations import Future, Operation
 from yonder._transfers import RunningTransfers, Transfer, options_for
 
@@ -150,6 +150,7 @@ class RemoteRegion(_Atomics, Closing):
         self._running = running
         self._opening = opening
         self._descriptor: Descriptor | None = None
+        self._registers_host: bool | None = None
 
     @property
     def _core(self) -> "_core.RemoteRegion":
@@ -198,11 +199,24 @@ class RemoteRegion(_Atomics, Closing):
     def compare_exchange_async(self, offset: int, expected: int, value: int) -> Future[int]:
         return self._apply_async(2, offset, expected, value)
 
-    def _start(self, write: bool, array: Array, offset: int | None, *options: Any) -> Transfer:
+    def _keeps_registrations(self) -> bool:
+        if self._registers_host is None:
+            if self._opening and not self._opening.done():
+                return False
+            self._registers_host = HostAllocation.helps(self._core)
+        return self._registers_host
+
+    def _start(
+        self, write: bool, local: object, array: Array, offset: int | None, *options: Any
+    ) -> Transfer:
         if offset is None:
             self.descriptor._require_like(array)
         start = unsigned(offset or 0, "the offset")
-        core = self._core.move(write, start, array.extent, options_for([array.stream], *options))
+        arguments = write, start, array.extent, options_for([array.stream], *options)
+        if self._keeps_registrations():
+            core = call_with_kept_registration(local, array, self._core.move, *arguments)
+        else:
+            core = self._core.move(*arguments)
         return self._running.adopt(core, array.keeper)
 
     def read(
@@ -221,7 +235,7 @@ class RemoteRegion(_Atomics, Closing):
         current one. `after=None` begins at once.
         """
         array = resolve(into, "the destination", writable=True)
-        return self._start(False, array, offset, timeout, allow_fallback, after, notify)
+        return self._start(False, into, array, offset, timeout, allow_fallback, after, notify)
 
     def write(
         self,
@@ -235,7 +249,7 @@ class RemoteRegion(_Atomics, Closing):
     ) -> Transfer:
         """The reverse of `read`."""
         array = resolve(source, "the source")
-        return self._start(True, array, offset, timeout, allow_fallback, after, notify)
+        return self._start(True, source, array, offset, timeout, allow_fallback, after, notify)
 
     def map(self, gpu: str | None = None) -> Mapping:
         memory = _core.parse_memory(gpu or self.descriptor.memory)
@@ -261,7 +275,19 @@ class Batch:
         self._core = _core.Batch()
         self._arrays: list[tuple[object, Array]] = []
 
-    def _keep(self, local: object, array: Array) -> "Batch":
+    def _add(
+        self,
+        add: Callable[..., None],
+        remote: RemoteRegion,
+        local: object,
+        array: Array,
+        *arguments: object,
+    ) -> "Batch":
+        core = remote._opened_core()
+        if remote._keeps_registrations():
+            call_with_kept_registration(local, array, add, core, *arguments)
+        else:
+            add(core, *arguments)
         self._arrays.append((local, array))
         return self
 
@@ -277,8 +303,8 @@ class Batch:
         array = resolve(local, "the local memory")
         if offset is None:
             remote.descriptor._require_like(array)
-        self._core.add(remote._opened_core(), unsigned(offset or 0, "the offset"), array.extent)
-        return self._keep(local, array)
+        start = unsigned(offset or 0, "the offset")
+        return self._add(self._core.add, remote, local, array, start, array.extent)
 
     def add_pages(
         self,
@@ -306,14 +332,16 @@ class Batch:
             page_size = array.extent[1] // max(array.shape[0], 1)
         theirs = resolve_numbers(remote_pages, "remote_pages", (*_WIDE, "int32"))
         ours = resolve_numbers(local_pages, "local_pages", (*_WIDE, "int32"))
-        self._core.add_pages(
-            remote._opened_core(),
+        return self._add(
+            self._core.add_pages,
+            remote,
+            local,
+            array,
             array.extent,
             unsigned(page_size, "page_size"),
             (theirs.extent, theirs.dtype == "int32"),
             (ours.extent, ours.dtype == "int32"),
         )
-        return self._keep(local, array)
 
     def add_pieces(self, remote: RemoteRegion, local: object, pieces: Any) -> "Batch":
         """Each row of `pieces` is a remote offset, a local offset and a size, in bytes."""
@@ -323,8 +351,7 @@ class Batch:
         numbers = resolve_numbers(pieces, "pieces", _WIDE)
         if math.prod(numbers.shape) % 3 != 0 or numbers.shape[1:] not in ((), (3,)):
             raise ArgumentError(f"pieces must have three columns, not be {numbers.layout}")
-        self._core.add_pieces(remote._opened_core(), array.extent, numbers.extent)
-        return self._keep(local, array)
+        return self._add(self._core.add_pieces, remote, local, array, array.extent, numbers.extent)
 
     def add_strided(
         self,
@@ -341,12 +368,14 @@ class Batch:
         """`count` pieces of `size` bytes, each one stride after the one before."""
         array = resolve(local, "the local memory")
         values = remote_offset, local_offset, size, count, remote_stride, local_stride
-        self._core.add_strided(
-            remote._opened_core(),
+        return self._add(
+            self._core.add_strided,
+            remote,
+            local,
+            array,
             array.extent,
             [unsigned(value, "a size, count, offset or stride") for value in values],
         )
-        return self._keep(local, array)
 
     def clear(self) -> None:
         self._core.clear()

@@ -17,9 +17,9 @@ std::uint64_t fold_id(std::uint64_t sum, std::uint64_t id) {
   return (sum ^ sum >> 29U) + id;
 }
 
-std::optional<DeviceAllocation> find_allocation(Driver& driver, const std::byte* data,
+std::optional<AllocationFacts> find_allocation(Driver& driver, const std::byte* data,
                                                 std::uint64_t size) {
-  DeviceAllocation found;
+  AllocationFacts found;
   std::uintptr_t next = address_of(data);
   while (next < address_of(data) + size) {
     const std::optional<AddressRange> range = driver.range_at(next);
@@ -76,7 +76,7 @@ Share Allocations::share(const std::byte* data, std::uint64_t size) {
   return share;
 }
 
-std::optional<DeviceAllocation> Allocations::find(const std::byte* data,
+std::optional<AllocationFacts> Allocations::find(const std::byte* data,
                                                   std::uint64_t size) const noexcept {
   try {
     return context_.is_alive() ? find_allocation(*context_.enter(), data, size) : std::nullopt;

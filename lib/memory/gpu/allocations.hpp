@@ -21,7 +21,7 @@ class Allocations {
   Share share(const std::byte* data, std::uint64_t size);
   std::shared_ptr<const std::byte> map(const Share& share, std::uint64_t size);
   /// Implements Device::allocation_of().
-  std::optional<DeviceAllocation> find(const std::byte* data, std::uint64_t size) const noexcept;
+  std::optional<AllocationFacts> find(const std::byte* data, std::uint64_t size) const noexcept;
 
  private:
   struct ExportedHandle {

@@ -64,7 +64,7 @@ class GpuDevice final : public Device {
   const std::string& no_kernel_reason() override { return streams_.no_kernel_reason(); }
 
   std::string bus_id() override { return bus_id_; }
-  std::optional<DeviceAllocation> allocation_of(const std::byte* data,
+  std::optional<AllocationFacts> allocation_of(const std::byte* data,
                                                 std::uint64_t size) noexcept override {
     return allocations_.find(data, size);
   }

@@ -64,7 +64,7 @@ const SimAllocation* Space::find(const void* data, std::uint64_t size) const {
   return entry->second.get();
 }
 
-std::optional<DeviceAllocation> Space::describe(const void* data, std::uint64_t size) const {
+std::optional<AllocationFacts> Space::describe(const void* data, std::uint64_t size) const {
   const base::SharedLock lock(mutex_);
   const auto* entry = at_or_before(allocations_, data);
   if (entry == nullptr ||
@@ -72,7 +72,7 @@ std::optional<DeviceAllocation> Space::describe(const void* data, std::uint64_t 
     return std::nullopt;
   }
   const SimAllocation& allocation = *entry->second;
-  return DeviceAllocation{allocation.faulting.data(), allocation.faulting.size(), allocation.id};
+  return AllocationFacts{allocation.faulting.data(), allocation.faulting.size(), allocation.id};
 }
 
 void Space::require_pinned(const void* data, std::uint64_t size) const {

@@ -38,7 +38,7 @@ class Space {
   /// Returns null for host memory. Throws if the range runs off the end of its allocation.
   const SimAllocation* find(const void* data, std::uint64_t size) const;
   /// Unlike find(), this is safe while another thread frees the memory.
-  std::optional<DeviceAllocation> describe(const void* data, std::uint64_t size) const;
+  std::optional<AllocationFacts> describe(const void* data, std::uint64_t size) const;
   void require_pinned(const void* data, std::uint64_t size) const;
   /// Translates the copy to addresses that the CPU can use. Throws where a GPU would fault.
   Copy translate(const Copy& copy, HostMemory allowed) const;
