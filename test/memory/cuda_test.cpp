@@ -3,6 +3,8 @@
 
 #include "helpers.hpp"
 #include "memory/gpu/library.hpp"
+#include "memory/gpu/survey.hpp"
+#include "memory/range.hpp"
 
 /// Calls the driver's function, which must succeed.
 #define DRIVER(function, ...)                                                            \
@@ -110,19 +112,50 @@ TEST_CASE("CUDA: a virtual range works across its segments, up to the first hole
   properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
   CUdeviceptr address = 0;
   DRIVER(cuMemAddressReserve, &address, 2 * buffer_bytes, 0, 0, 0);
-  for (const std::uint64_t offset : {std::uint64_t{0}, buffer_bytes / 2}) {
+  const auto map_segment = [&](std::uint64_t offset) {
     CUmemGenericAllocationHandle segment = 0;
     DRIVER(cuMemCreate, &segment, buffer_bytes / 2, &properties, 0);
     DRIVER(cuMemMap, address + offset, buffer_bytes / 2, 0, segment, 0);
     DRIVER(cuMemRelease, segment);
-  }
-  const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  DRIVER(cuMemSetAccess, address, buffer_bytes, &access, 1);
+    const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    DRIVER(cuMemSetAccess, address + offset, buffer_bytes / 2, &access, 1);
+  };
+  map_segment(0);
+  map_segment(buffer_bytes / 2);
 
   check_usable(address);
   CHECK(!can_share(address));
+
+  const auto* data = reinterpret_cast<const std::byte*>(address);
+  const auto allocation = [&] {
+    return device(Memory::cuda()).allocation_of(data + 1, buffer_bytes - 2);
+  };
+  const AllocationFacts before = allocation().value_or(AllocationFacts());
+  CHECK((before.data == data && before.size == buffer_bytes));
+  DRIVER(cuMemUnmap, address + buffer_bytes / 2, buffer_bytes / 2);
+  CHECK(!allocation());
+  map_segment(buffer_bytes / 2);
+  CHECK(allocation().value_or(before).id != before.id);
   DRIVER(cuMemUnmap, address, buffer_bytes);
   DRIVER(cuMemAddressFree, address, 2 * buffer_bytes);
+}
+
+TEST_CASE("CUDA: a GPU has a PCI address, and exports a dma-buf if it says so") {
+  if (!is_present(Memory::cuda())) {
+    return;
+  }
+  Device& gpu = device(Memory::cuda());
+  const GpuFacts facts = survey_gpus().front().gpus.at(0);
+  CHECK(gpu.bus_id() == facts.bus_id);
+  CHECK(gpu.bus_id().size() == std::string("0000:19:00.0").size());
+  CHECK(gpu.bus_id().find_first_not_of("0123456789abcdef:.") == std::string::npos);
+  if (!facts.dmabuf) {
+    return skip("this GPU exports no dma-bufs");
+  }
+  const auto data = gpu.allocate(buffer_bytes);
+  const DmaBuf exported = gpu.export_dmabuf(data.get() + 70'001, 1000);
+  CHECK(exported.fd.get() >= 0);
+  CHECK(exported.offset == 70'001 % page_size());
 }
 
 TEST_CASE("CUDA: memory is used in its own context, and the current one stays") {

@@ -61,6 +61,7 @@ TEST_CASE("HIP: the application's runtime is taken up and left as it was", "[.hi
   CHECK(Memory::of(on_the_other.get()) == Memory::hip(0));
   copy({own, 1000}, {on_the_other.get(), 1000});
   CHECK(holds(static_cast<std::byte*>(own), bytes));
+  CHECK(device(Memory::hip(1)).bus_id() == "0000:c2:00.0");
   CHECK(contains(failure_of([] { device(Memory::hip(2)); }), "the last is hip:1"));
 
   CHECK(RUNTIME(hipGetLastError)() == hipSuccess);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <limits>
+#include <set>
 
 #include "helpers.hpp"
 
@@ -62,6 +63,24 @@ TEST_CASE("a range may not run off the end of device memory") {
     CHECK(locate(data.get() + 10, 990) == &device(memory));
     for (const std::uint64_t size : {std::uint64_t{991}, ~std::uint64_t{0}}) {
       CHECK(contains(failure_of([&] { locate(data.get() + 10, size); }), "invalid_argument"));
+    }
+  }
+}
+
+TEST_CASE("an allocation has an id that no later one shares") {
+  for (const Memory memory : devices()) {
+    CAPTURE(to_string(memory));
+    Device& holder = device(memory);
+    std::set<std::uint64_t> ids;
+    for (int round = 0; round < 5; ++round) {
+      auto data = holder.allocate(4 * MiB);
+      std::byte* const start = data.get();
+      const auto found = holder.allocation_of(start + 5000, MiB).value_or(AllocationFacts());
+      CHECK((found.data == start && found.size == 4 * MiB));
+      CHECK(holder.allocation_of(start, 1).value_or(AllocationFacts()).id == found.id);
+      CHECK(ids.insert(found.id).second);
+      data.reset();
+      CHECK(!holder.allocation_of(start, 1));
     }
   }
 }

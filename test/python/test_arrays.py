@@ -1,10 +1,20 @@
 """NumPy, PyTorch and CuPy."""
 
+import ctypes
+import mmap
+import os
+import subprocess
+import sys
+import time
 import unittest
+from pathlib import Path
 
-from pair import PairTest, require
+from pair import TIMEOUT, PairTest, require
 
+import yonder
 from yonder import Batch, Error
+
+STRICT = Path(yonder.__file__).parents[2] / "test" / "strict" / "libstrict-fi.so"
 
 
 class OnlyDlpack:
@@ -150,6 +160,121 @@ class TorchOnGpuTest(TorchTest):
             self.assertTrue((local[0].get() == source[99].cpu().numpy()).all())
         self.assertRaisesRegex(ValueError, "contiguous", remote.read, local.T)
 
+
+class KeptRegistrations(PairTest):
+    """These need a provider that registers host memory, so `RegistrationTest` starts them."""
+
+    SIZE = 1 << 20
+
+    def setUp(self):
+        super().setUp()
+        self.source = os.urandom(self.SIZE)
+        self.remote = self.share(bytearray(self.source))
+        self.count = ctypes.CDLL(str(STRICT)).strict_count
+        self.count.restype = ctypes.c_uint64
+        self.remote.read(self.user.allocate(8), 0).wait()
+
+    def cost_of(self, *starts):
+        before = self.count(b"registrations", None)
+        for start in starts:
+            start().wait()
+        return self.count(b"registrations", None) - before
+
+    def cost_of_reading(self, *arrays):
+        return self.cost_of(*(lambda array=array: self.remote.read(array, 0) for array in arrays))
+
+    def assert_closes_one(self, action):
+        before = self.count(b"open_regions", None)
+        action()
+        deadline = time.monotonic() + TIMEOUT
+        while self.count(b"open_regions", None) >= before:
+            self.assertLess(time.monotonic(), deadline)
+            time.sleep(0.01)
+
+    def test_an_array_and_its_views_are_registered_once(self):
+        numpy = require("numpy")
+        arrays = [numpy.zeros(self.SIZE, "uint8")]
+        self.assertEqual(self.cost_of_reading(arrays[0][5:], arrays[0][:9000], arrays[0]), 1)
+        self.assertEqual(arrays[0].tobytes(), self.source)
+        batch = Batch().add_pages(self.remote, arrays[0], [3, 1], [0, 2], 65536)
+        self.assertEqual(self.cost_of(lambda: self.peer.read(batch)), 0)
+        batch.clear()
+        self.assert_closes_one(arrays.clear)
+
+    def test_a_state_dict_is_registered_once(self):
+        torch = require("torch")
+        theirs, ours = ({key: torch.rand(1 << 14) for key in "abc"} for _ in range(2))
+        self.owner.expose_all(theirs)
+        self.peer.read({key: value.clone() for key, value in ours.items()}).wait()
+        self.assertEqual(self.cost_of(*[lambda: self.peer.read(ours)] * 3), 3)
+        self.assertTrue(torch.equal(ours["c"], theirs["c"]))
+        self.assert_closes_one(ours.clear)
+
+    def test_a_tensor_that_may_have_moved_is_registered_again(self):
+        torch = require("torch")
+        tensor = torch.zeros(self.SIZE // 2, dtype=torch.uint8)
+
+        def empty_and_refill():
+            storage = getattr(tensor, "untyped_storage", tensor.storage)()
+            storage.resize_(0)
+            storage.resize_(self.SIZE)
+
+        def replace_twice():
+            tensor.set_(torch.zeros(0, dtype=torch.uint8))
+            tensor.set_(torch.zeros(self.SIZE, dtype=torch.uint8))
+
+        self.assertEqual(self.cost_of_reading(tensor, tensor[7:]), 1)
+        for move in [lambda: tensor.resize_(self.SIZE)] + [empty_and_refill, replace_twice] * 3:
+            move()
+            self.assertEqual(self.cost_of_reading(tensor, tensor), 1)
+            self.assertEqual(bytes(tensor.tolist()), self.source)
+
+    def test_memory_that_can_move_unseen_is_registered_each_time(self):
+        numpy, torch = require("numpy"), require("torch")
+        mapped = mmap.mmap(-1, self.SIZE)
+        for array in (
+            bytearray(self.SIZE),
+            mapped,
+            numpy.frombuffer(mapped, "uint8"),
+            torch.frombuffer(mapped, dtype=torch.uint8),
+        ):
+            self.assertEqual(self.cost_of_reading(array, array), 2)
+
+    def test_a_fork_unpins_the_arrays(self):
+        array = require("numpy").zeros(self.SIZE, "uint8")
+        self.assertEqual(self.cost_of_reading(array, array), 1)
+        if (child := os.fork()) == 0:
+            os._exit(0)
+        os.waitpid(child, 0)
+        self.assertEqual(self.cost_of_reading(array, array), 1)
+
+
+class RegistrationTest(PairTest):
+    def test_arrays_are_left_alone_where_nothing_is_registered(self):
+        array = require("numpy").zeros(8, "uint8")
+        self.share(bytearray(8)).read(array).wait()
+        array.resize(16, refcheck=False)
+        self.assertEqual(array.size, 16)
+
+    def test_on_the_strict_provider(self):
+        require("numpy")
+        if os.environ.get("FI_PROVIDER") or not STRICT.exists():
+            self.skipTest("this runs once, with the strict provider of a build folder")
+        settings = {
+            "FI_PROVIDER": "strict",
+            "FI_PROVIDER_PATH": str(STRICT.parent),
+            "FI_STRICT_PROFILE": "verbs",
+            "YONDER_LANES": "1",
+        }
+        subprocess.run(
+            [sys.executable, __file__, "--verbose", "KeptRegistrations"],
+            env=os.environ | settings,
+            check=True,
+        )
+
+
+if os.environ.get("FI_PROVIDER") != "strict":
+    del KeptRegistrations
 
 if __name__ == "__main__":
     unittest.main()

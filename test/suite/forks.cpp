@@ -96,6 +96,31 @@ TEST_CASE("A forked child's stores into a Buffer stay its own", "[guest]") {
   CHECK(read_and_compare(link.context, remote, owned.contents) == kSame);
 }
 
+TEST_CASE("Under RDMAV_FORK_SAFE, a child keeps what shares a page with a region", "[guest]") {
+  if (!variable("FI_PROVIDER").starts_with("verbs")) return skip("this needs verbs");
+  const Partner owner(child_with({{"RDMAV_FORK_SAFE", "1"}}));
+  const Partner user(connecting());
+  const BlockSpec owned{Memory::host(), 2 * kKiB, Pattern::fresh(), Origin::caller};
+  owner.expose("data", owned);
+  user.connect(owner.address());
+  CHECK(user.read("data", Memory::host(), owned.contents).route == Route::direct);
+  const int status = owner.process().run([](ChildState& state) {
+    const auto* region = static_cast<const volatile char*>(state.blocks.at("data").span().data());
+    const pid_t forked = fork();
+    if (forked == 0) {
+      std::ignore = region[-1] + region[2 * kKiB];
+      _exit(0);
+    }
+    int result = -1;
+    waitpid(forked, &result, 0);
+    return result;
+  });
+  CHECK(status == 0);
+  const Pattern later = Pattern::fresh();
+  owner.fill("data", later);
+  CHECK_NOTHROW(user.read("data", Memory::host(), later));
+}
+
 TEST_CASE("A process exits cleanly while its threads connect, read and wait", "[guest]") {
 #ifdef YONDER_TEST_SANITIZED
   return skip("what the running threads hold would count as leaked");

@@ -1,6 +1,8 @@
 // Living in someone else's process: its signals, descriptors, children, limits and logs.
+#include <dlfcn.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/personality.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -9,6 +11,7 @@
 #include <array>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <mutex>
 #include <sstream>
@@ -16,6 +19,7 @@
 #include <tuple>
 #include <utility>
 
+#include "support/providers.hpp"
 #include "support/stream_jobs.hpp"
 #include "support/suite.hpp"
 #include "support/usage.hpp"
@@ -279,6 +283,20 @@ void make_news(ContextOptions options) {
   (void)Context(visitor).connect(owner.address()).list();
 }
 
+std::string standard_error_of(const std::function<void()>& action) {
+  const int usual = dup(STDERR_FILENO);
+  const int file = memfd_create("standard error", MFD_CLOEXEC);
+  dup2(file, STDERR_FILENO);
+  const Outcome outcome = outcome_of(action);
+  dup2(usual, STDERR_FILENO);
+  std::string printed;
+  std::getline(std::ifstream("/proc/self/fd/" + std::to_string(file)), printed, '\0');
+  close(file);
+  close(usual);
+  if (!outcome.succeeded()) throw std::runtime_error(outcome.message);
+  return printed;
+}
+
 /// What make_news prints with that YONDER_LOG. A callback's lines follow, each after "callback".
 std::string log_of(Child& child, const std::string& level, bool with_callback) {
   return child.run(
@@ -295,16 +313,7 @@ std::string log_of(Child& child, const std::string& level, bool with_callback) {
             throw std::runtime_error("a logger's failure must stay its own");
           };
         }
-        const int usual = dup(STDERR_FILENO);
-        const int file = memfd_create("standard error", MFD_CLOEXEC);
-        dup2(file, STDERR_FILENO);
-        const Outcome outcome = OUTCOME(make_news(options));
-        dup2(usual, STDERR_FILENO);
-        std::string printed;
-        std::getline(std::ifstream("/proc/self/fd/" + std::to_string(file)), printed, '\0');
-        close(file);
-        close(usual);
-        if (!outcome.succeeded()) throw std::runtime_error(outcome.message);
+        const std::string printed = standard_error_of([&] { make_news(options); });
         return printed + taken.str();
       },
       level, with_callback);
@@ -337,6 +346,100 @@ TEST_CASE("An empty FI_PROVIDER counts as unset", "[guest][own-providers]") {
   CHECK(user.connect(owner.address()) == "tcp");
 }
 
+TEST_CASE("Blanks in FI_PROVIDER do not count", "[guest][own-providers]") {
+  const Partner user(child_on("sockets, tcp "), connecting());
+  const Partner owner(child_on("tcp"));
+  CHECK(user.connect(owner.address()) == "tcp");
+}
+
+/// What a first Context did to a process whose sysfs lists NICs of those kinds.
+struct Footprint {
+  Footprint(const std::vector<std::string>& nics, Environment settings, bool old_kernel = false) {
+    namespace fs = std::filesystem;
+    const fs::path root = fs::temp_directory_path() / ("yonder-sysfs-" + std::to_string(getpid()));
+    for (const std::string& nic : nics) {
+      const fs::path device = root / "class" / (nic == "cxi" ? nic : "infiniband") / nic / "device";
+      fs::create_directories(device);
+      fs::create_directory_symlink("../drivers/" + nic, device / "driver");
+    }
+    settings.insert({{"SYSFS_PATH", root}, {"FI_LOG_LEVEL", "info"}, {"FI_PROVIDER", ""}});
+    Child child(settings);
+    const auto variables = [&] {
+      return child.run([](ChildState&) {
+        std::vector<std::string> all;
+        for (char** entry = environ; *entry != nullptr; ++entry) all.emplace_back(*entry);
+        return all;
+      });
+    };
+    const std::vector<std::string> before = variables();
+    log = child.run(
+        [](ChildState&, bool pretend) {
+          if (pretend) personality(UNAME26);
+          return standard_error_of([] { const Context context(listening()); });
+        },
+        old_kernel);
+    std::ranges::copy_if(variables(), std::back_inserter(new_variables), [&](const auto& entry) {
+      // libfabric's own providers set variables too.
+      return std::ranges::count(before, entry) == 0 && !entry.starts_with("FI_HMEM_") &&
+             (entry.starts_with("FI_") || entry.starts_with("CXI_"));
+    });
+    others_see_rxm_setting = child.run([](ChildState&) {
+      return standard_error_of([] { discover_as_another_user(); }).find("use_srx=1") !=
+             std::string::npos;
+    });
+    fs::remove_all(root);
+  }
+
+  /// libfabric logs each parameter that it reads.
+  [[nodiscard]] bool has_read(const std::string& setting) const {
+    return log.find(setting) != std::string::npos;
+  }
+
+  static void discover_as_another_user() {
+    using GetInfo = int(std::uint32_t, const char*, const char*, std::uint64_t, void*, void**);
+    static void* info = nullptr;
+    reinterpret_cast<GetInfo*>(dlsym(RTLD_DEFAULT, "fi_getinfo"))((1 << 16) | 17, nullptr, nullptr,
+                                                                  0, nullptr, &info);
+  }
+
+  std::string log;
+  std::vector<std::string> new_variables;
+  bool others_see_rxm_setting = false;
+};
+
+TEST_CASE("libfabric's cache is turned off only where verbs needs that", "[guest][own-providers]") {
+  struct Host {
+    std::vector<std::string> nics;
+    Environment settings;
+    bool turns_it_off;
+  };
+  for (const Host& host : std::vector<Host>{
+           {{}, {}, false},
+           {{"mlx5_core"}, {}, true},
+           {{"mlx5_core"}, {{"FI_PROVIDER", "verbs;ofi_rxm,tcp"}}, true},
+           {{"mlx5_core"}, {{"FI_PROVIDER", "tcp"}}, false},
+           {{"mlx5_core"}, {{"FI_PROVIDER", "^verbs"}}, false},
+           {{"mlx5_core"}, {{"YONDER_PROVIDER_SETTINGS", "off"}}, false},
+           {{"mlx5_core"}, {{"FI_MR_CACHE_MONITOR", "userfaultfd"}}, false},
+           {{"mlx5_core", "cxi"}, {}, false},
+           {{"efa"}, {}, false},
+       }) {
+    CAPTURE(host.nics, host.settings);
+    const Footprint footprint(host.nics, host.settings);
+    CHECK(footprint.has_read("mr_cache_monitor=disabled") == host.turns_it_off);
+    CHECK(footprint.new_variables.empty());
+    CHECK(footprint.has_read("use_srx=1"));
+    CHECK_FALSE(footprint.others_see_rxm_setting);
+  }
+}
+
+TEST_CASE("cxi is made safe for forks only on an old kernel", "[guest][own-providers]") {
+  using Variables = std::vector<std::string>;
+  CHECK(Footprint({"cxi"}, {}, true).new_variables == Variables{"CXI_FORK_SAFE=1"});
+  CHECK(Footprint({"efa"}, {}, true).new_variables.empty());
+  CHECK(Footprint({"cxi"}, {{"YONDER_PROVIDER_SETTINGS", "off"}}, true).new_variables.empty());
+}
+
 TEST_CASE("A bad value in the environment is refused by name", "[guest][errors]") {
   Child child;
   const auto context_with = [&](const std::string& name, const std::string& value) {
@@ -350,6 +453,8 @@ TEST_CASE("A bad value in the environment is refused by name", "[guest][errors]"
         name, value);
   };
   const std::vector<std::pair<std::string, std::string>> bad{
+      // This one is read only until libfabric has been loaded, so it comes first.
+      {"YONDER_PROVIDER_SETTINGS", "some"},
       {"YONDER_LOG", "loud"},       {"YONDER_LOCAL", "maybe"},
       {"YONDER_INSECURE", "2"},     {"YONDER_LANES", "many"},
       {"YONDER_LANES", "-1"},       {"YONDER_LANES", "99999999999999999999"},
@@ -361,8 +466,8 @@ TEST_CASE("A bad value in the environment is refused by name", "[guest][errors]"
     CHECK(outcome == ErrorCode::invalid_argument);
     CHECK((outcome.mentions(setting.first) && outcome.mentions(setting.second)));
   }
-  CHECK(context_with("YONDER_LANES", "17") == ErrorCode::limit_exceeded);
-  CHECK(context_with("YONDER_LANES", "16").succeeded());
+  CHECK(context_with("YONDER_LANES", "33") == ErrorCode::limit_exceeded);
+  CHECK(context_with("YONDER_LANES", "32").succeeded());
   const Outcome nic = context_with("YONDER_NICS", "no-such-nic");
   CHECK(nic == ErrorCode::invalid_argument);
   CHECK(nic.mentions("no-such-nic"));

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 #include <optional>
 
 #include "base/process.hpp"
+#include "base/text.hpp"
 #include "standin.hpp"
 
 namespace {
@@ -23,7 +25,8 @@ struct Allocation {
 };
 
 struct State {
-  yonder::memory::Arena arena{"hip-standin"};
+  // The strict provider knows device memory by the start of this name.
+  yonder::memory::Arena arena{"yonder-sim-hip"};
   yonder::memory::sim::Space space;
   std::mutex mutex;
   yonder::memory::ByAddress<Allocation> allocations;
@@ -56,6 +59,23 @@ std::optional<Allocation> find(const void* pointer) {
     return std::nullopt;
   }
   return entry->second;
+}
+
+/// The part of an allocation that is reported as one mapping. YONDER_STANDIN_SEGMENT_BYTES makes
+/// allocations look like virtual-memory ranges.
+struct Part {
+  std::byte* data;
+  std::size_t size;
+  std::uint32_t id;
+};
+
+Part part_at(const Allocation& allocation, const void* pointer) {
+  static const std::uint64_t most =
+      yonder::base::number_from("YONDER_STANDIN_SEGMENT_BYTES").value_or(UINT64_MAX);
+  const yonder::memory::FileMapping& whole = allocation.segment->faulting;
+  const std::uint64_t index = (address_of(pointer) - address_of(whole.data())) / most;
+  return {whole.data() + index * most, std::min(most, whole.size() - index * most),
+          allocation.id + static_cast<std::uint32_t>(index << 24U)};
 }
 
 /// The segment that starts exactly there, if it is this process's or another's as `own` says.
@@ -136,7 +156,8 @@ hipError_t hipPointerGetAttribute(void* data, hipPointer_attribute attribute, hi
   if (!found || attribute != HIP_POINTER_ATTRIBUTE_BUFFER_ID) {
     return report(hipErrorInvalidValue);
   }
-  std::memcpy(data, &found->id, sizeof found->id);
+  const std::uint32_t id = part_at(*found, ptr).id;
+  std::memcpy(data, &id, sizeof id);
   return hipSuccess;
 }
 
@@ -145,9 +166,23 @@ hipError_t hipMemGetAddressRange(hipDeviceptr_t* pbase, size_t* psize, hipDevice
   if (!found) {
     return report(hipErrorNotFound);
   }
-  *pbase = found->segment->faulting.data();
-  *psize = found->segment->faulting.size();
+  const Part part = part_at(*found, dptr);
+  *pbase = part.data;
+  *psize = part.size;
   return hipSuccess;
+}
+
+// The real runtime gets this from the HSA library below it.
+extern "C" int hsa_amd_portable_export_dmabuf(const void* ptr, size_t /*size*/, int* dmabuf,
+                                              std::uint64_t* offset) {
+  const std::optional<Allocation> found = find(ptr);
+  if (!found || !found->segment->block) {
+    return 1;
+  }
+  const yonder::memory::Extent& extent = found->segment->block->extent();
+  *dmabuf = fcntl(extent.file->get(), F_DUPFD_CLOEXEC, 0);
+  *offset = extent.offset + address_of(ptr) - address_of(found->segment->faulting.data());
+  return *dmabuf < 0 ? 1 : 0;
 }
 
 hipError_t hipHostRegister(void* hostPtr, size_t sizeBytes, unsigned int /*flags*/) {

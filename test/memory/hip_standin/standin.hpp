@@ -15,6 +15,7 @@
 // It has two settings:
 //   YONDER_STANDIN_DEVICES=N       how many GPUs it shows, 1 by default
 //   YONDER_STANDIN_NO_COMPILER=1   hiprtc fails
+//   YONDER_STANDIN_SEGMENT_BYTES=N allocations are reported as mappings of that size
 namespace standin {
 
 /// Device memory, which faults on the CPU, and pinned memory.
