@@ -54,6 +54,7 @@ InterprocessMutex::TryLock::~TryLock() {
 
 InterprocessMutex::InterprocessMutex(const base::Secret& secret, bool create)
     : name_(name_for(secret)) {
+  require_segment_in_shm();
   const base::Fd file(shm_open(name_.c_str(), O_RDWR | (create ? O_CREAT | O_EXCL : 0), 0600));
   int number = file ? posix_fallocate(file.get(), 0, sizeof *state_) : errno;
   void* page = MAP_FAILED;

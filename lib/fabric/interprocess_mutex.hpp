@@ -31,7 +31,8 @@ class InterprocessMutex {
     bool granted_ = true;
   };
 
-  /// Both processes give the same secret, and the first of them sets `create`.
+  /// Both processes give the same secret, and the first of them sets `create`. The thread that has
+  /// just enabled the endpoint calls this, which throws if /dev/shm had no room for either.
   InterprocessMutex(const base::Secret& secret, bool create);
   InterprocessMutex(const InterprocessMutex&) = delete;
   InterprocessMutex& operator=(const InterprocessMutex&) = delete;

@@ -13,7 +13,9 @@
 #include <climits>
 #include <optional>
 #include <thread>
+#include <utility>
 
+#include "base/fd.hpp"
 #include "base/fork.hpp"
 #include "fabric/socket_hooks.hpp"
 
@@ -47,6 +49,7 @@ struct PeerSegment {
 };
 
 thread_local PeerSegment peer_segment;
+thread_local bool segment_lacks_room = false;
 
 int namespace_tag() { return static_cast<int>(base::pid_namespace() | 1U << 31U); }
 
@@ -79,15 +82,25 @@ int close_and_unlink(int fd) {
   return close(fd);
 }
 
-/// Touching a page of a sparse file raises SIGBUS if /dev/shm is full, so all are allocated first.
-int allocate_segment(int fd, off_t size) {
+bool is_allocated(int fd, off_t size) {
   int problem = 0;
-  if (OwnSockets::is_marked() && size > 0) {
-    while ((problem = posix_fallocate(fd, 0, size)) == EINTR) {
+  while ((problem = posix_fallocate(fd, 0, size)) == EINTR) {
+  }
+  return problem == 0;
+}
+
+/// Touching a page of a sparse file raises SIGBUS if /dev/shm is full, so all are allocated first.
+/// An endpoint that fails to enable crashes when it is polled or closed. So if there is no room, it
+/// gets private memory to fail in good order with.
+int allocate_segment(int fd, off_t size) {
+  if (OwnSockets::provider() == "shm" && !is_allocated(fd, size)) {
+    segment_lacks_room = true;
+    const base::Fd stand_in(memfd_create("yonder-shm", MFD_CLOEXEC));
+    if (dup3(stand_in.get(), fd, O_CLOEXEC) < 0) {
+      return -1;
     }
   }
-  errno = problem;
-  return problem == 0 ? ftruncate(fd, size) : -1;
+  return ftruncate(fd, size);
 }
 
 /// shm finds out whether it may copy between the two processes by writing one word to the peer's
@@ -128,6 +141,12 @@ bool is_shm_short_of_room() {
   struct statvfs status {};
   return statvfs("/dev/shm", &status) == 0 &&
          status.f_bavail * status.f_bsize < segment_size * std::thread::hardware_concurrency();
+}
+
+void require_segment_in_shm() {
+  if (std::exchange(segment_lacks_room, false)) {
+    throw shm_is_full();
+  }
 }
 
 Error shm_is_full() {

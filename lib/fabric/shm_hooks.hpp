@@ -15,6 +15,9 @@ void* shm_wrapper_for(std::string_view name);
 /// Whether /dev/shm has so little room that libfabric may not offer shm at all.
 bool is_shm_short_of_room();
 
+/// Throws if /dev/shm had no room for the endpoint that this thread has just enabled.
+void require_segment_in_shm();
+
 /// Makes the error for an shm endpoint that finds no room.
 Error shm_is_full();
 
