@@ -44,15 +44,15 @@ std::string read_on_all(const Partner& crowd, Pattern expected) {
       expected);
 }
 
-/// Starts a read from the child's peer that cannot finish, and returns how it ends.
+/// Starts a read from a new peer that cannot finish, and returns how it ends.
 Outcome read_from_silent(const Partner& reader, const Partner& silent) {
   const BlockSpec owned{Memory::host(), 4 * kMiB};
   silent.expose("silent", owned);
-  reader.connect(silent.address());
-  reader.process().run([](ChildState& state) {
-    state.remotes.push_back(state.peer.open("silent"));
+  reader.process().run([](ChildState& state, const std::string& address) {
+    state.bystander = state.context->connect(address);
+    state.remotes.push_back(state.bystander.open("silent"));
     state.blocks.emplace("target", Block(*state.context, {Memory::host(), 4 * kMiB}));
-  });
+  }, silent.address());
   silent.process().stop();
   return OUTCOME(reader.process().run([](ChildState& state) {
     state.remotes.back()
@@ -89,7 +89,7 @@ TEST_CASE("1,024 peers connect under a limit of 128 endpoints, and outlive a sil
   CHECK(read_on_all(crowd, owned.contents) == kSame);
   CHECK(strict_count(owner.process(), "endpoints") > 1);
   CHECK(strict_count(owner.process(), "most_endpoints") <= 3);
-  owner.process().run([](ChildState& state) { (void)state.peer.list(); });
+  owner.process().run([](ChildState& state) { (void)state.bystander.list(); });
   CHECK(owner.compare("target", poison) == kSame);
 }
 
@@ -111,7 +111,6 @@ TEST_CASE("Streams stay whole while their endpoint is replaced for a silent peer
       add_stream(user->process(), flow);
     }
   }
-  hub.process().run([](ChildState& state) { state.bystander = state.peer; });
 
   const Partner silent(child());
   CHECK(read_from_silent(hub, silent) == ErrorCode::timed_out);
