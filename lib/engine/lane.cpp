@@ -151,7 +151,7 @@ void Lane::on_invitation(const base::Bytes& invitation) {
 void Lane::on_endpoint_up(const fabric::Endpoint::Contact& own) {
   const wire::Ready ready{wire::encode(wire::Contact{own.address, own.key}),
                           !setup_.rail->has_descriptors()};
-  if (setup_.index == 0 && !traffic_) {
+  if (setup_.index == 0 && !std::exchange(has_sent_verdict_, true)) {
     channel_.send(ready, setup_.terms->local_verdict());
   } else {
     channel_.send(ready);
@@ -183,7 +183,8 @@ void Lane::begin_traffic() {
   traffic_.emplace(*this, session_->terms());
   ++session_->writer().endpoints;
   setup_.on_failure = nullptr;
-  const auto registrar = endpoint_->is_up() ? endpoint_->registrar() : nullptr;
+  const auto& latest = endpoint_->is_up() ? endpoint_ : former_endpoint_;
+  const auto registrar = latest ? latest->registrar() : nullptr;
   traffic_->link.registrar = registrar;
   traffic_->grants->use(registrar);
   traffic_->imports.use(registrar);
@@ -214,8 +215,7 @@ base::Activity Lane::advance() {
     on_fabric_failure();
   }
   // A first connection goes on until both sides can speak of a reset.
-  if (phase_ <= Phase::open && endpoint_->is_replaced() && can_begin_traffic()) {
-    begin_traffic();
+  if (phase_ <= Phase::open && endpoint_->is_replaced() && can_speak_of_reset()) {
     reset(true);
   }
   if (phase_ == Phase::draining) {
@@ -313,6 +313,13 @@ base::Time Lane::on_tick(base::Time now) {
   base::Time next = phase_ == Phase::connecting                         ? check_connecting(now)
                     : phase_ == Phase::open && now < stall_watch_.due() ? stall_watch_.due()
                                                                         : base::Time::max();
+  if (!traffic_ && phase_ == Phase::closed && has_been_reset_) {
+    // Until the session is ready, no heartbeat notices a peer that has frozen.
+    next = base::after(closing_since_, session_->node().settings().timeout);
+    if (now >= next) {
+      base::fail(ErrorCode::timed_out, "the handshake took too long");
+    }
+  }
   if (traffic_) {
     channel_.shrink();
     traffic_->responder.check_leases(now);

@@ -122,8 +122,8 @@ class Lane final : public base::Task, private fabric::Endpoint::Observer {
 
   // These are in lane_recovery.cpp.
   [[nodiscard]] bool can_reset() const;
-  /// Whether it has its Traffic, or could have it although it has never been open.
-  [[nodiscard]] bool can_begin_traffic() const;
+  /// Whether the first connection has got far enough that both sides understand a reset.
+  [[nodiscard]] bool can_speak_of_reset() const;
   /// Whether the session can go on without it.
   [[nodiscard]] bool may_go_down() const;
   void note_down(const std::string& why);
@@ -171,6 +171,9 @@ class Lane final : public base::Task, private fabric::Endpoint::Observer {
   base::Time release_writes_at_;
   bool has_peer_contact_ = false;
   bool usable_ = false;
+  bool has_sent_verdict_ = false;
+  bool has_taken_verdict_ = false;
+  bool has_been_reset_ = false;
   std::optional<Error> fabric_failure_;
 
   /// From this side's reset until the peer's, whatever the peer sends for steps is out of date.

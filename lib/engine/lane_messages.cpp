@@ -48,12 +48,15 @@ bool Lane::must_wait(Type next) const {
     return false;
   }
   return traffic_ ? wire::is_for_step(next)
-                  : next != Type::goodbye && !(next == Type::reset && can_begin_traffic());
+                  : next != Type::goodbye && next != Type::doorbell && !(next == Type::reset && can_speak_of_reset());
 }
 
 void Lane::dispatch(Type type, base::Reader& in) {
   if (type == Type::goodbye) {
     return on_goodbye(wire::decode<wire::Goodbye>(in));
+  }
+  if (type == Type::doorbell) {
+    return worker_.stay_awake(awake_after_doorbell);
   }
   if (awaits_reset_ && (type == Type::ready || type == Type::invite || wire::is_for_step(type))) {
     return;
@@ -64,7 +67,12 @@ void Lane::dispatch(Type type, base::Reader& in) {
   if (type == Type::reset) {
     return on_reset(wire::decode<wire::Reset>(in));
   }
-  in.require(traffic_ && (phase_ == Phase::open || !wire::is_for_step(type)),
+  const bool reconnects = type == Type::invite || type == Type::drained || type == Type::closed;
+  if (has_been_reset_ && !reconnects) {
+    // The peer has been open, so the provider connects the two, though this side has not seen it.
+    begin_traffic();
+  }
+  in.require((traffic_ || has_been_reset_) && (phase_ == Phase::open || !wire::is_for_step(type)),
              "it comes out of turn");
   switch (type) {
     case Type::drained:
@@ -82,8 +90,6 @@ void Lane::dispatch(Type type, base::Reader& in) {
       return channel_.send(wire::Pong());
     case Type::pong:
       return stall_watch_.on_pong(reactor().now());
-    case Type::doorbell:
-      return worker_.stay_awake(awake_after_doorbell);
     case Type::want_lanes:
       return on_want_lanes(wire::decode<wire::WantLanes>(in));
     default:
@@ -135,7 +141,7 @@ void Lane::on_goodbye(const wire::Goodbye& goodbye) {
 void Lane::on_ready(base::Reader& in) {
   in.require(phase_ == Phase::connecting && !setup_.welcome, "it comes out of turn");
   const auto ready = wire::decode<wire::Ready>(in);
-  if (setup_.index == 0 && !traffic_) {
+  if (setup_.index == 0 && !std::exchange(has_taken_verdict_, true)) {
     setup_.terms->take_local_verdict(wire::decode<wire::LocalVerdict>(in));
   }
   base::Reader encoded(ready.contact);

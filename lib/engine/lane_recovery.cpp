@@ -22,11 +22,9 @@ bool Lane::can_reset() const {
   return terms().has(wire::resets) && terms().local() == nullptr && !provider().host_only();
 }
 
-// The first lane cannot carry messages before the verdict on the local path, nor serve keys before
-// it has a registrar.
-bool Lane::can_begin_traffic() const {
+bool Lane::can_speak_of_reset() const {
   return traffic_ || (terms().has(wire::rails) && !setup_.welcome && can_reset() &&
-                      (setup_.index != 0 || (has_peer_contact_ && endpoint_->is_up())));
+                      (setup_.index != 0 || (has_sent_verdict_ && has_taken_verdict_)));
 }
 
 bool Lane::may_go_down() const {
@@ -92,18 +90,17 @@ void Lane::on_fabric_failure() {
 
 void Lane::reset(bool on_purpose) {
   channel_.send(wire::Reset{on_purpose});
-  awaits_reset_ = true;
-  set_unconfirmed(unconfirmed_ || traffic_->initiator.is_writing());
+  awaits_reset_ = has_been_reset_ = true;
+  set_unconfirmed(unconfirmed_ || (traffic_ && traffic_->initiator.is_writing()));
   reconnect_at_ = reactor().now() + (phase_ == Phase::open || on_purpose ? 0ms : retry_pause);
   close_endpoint();
 }
 
 void Lane::on_reset(const wire::Reset& theirs) {
   const bool has_unused_invitation = phase_ == Phase::closed && !setup_.invitation.empty();
-  base::require_of_peer(can_begin_traffic() && can_reset() &&
+  base::require_of_peer(can_speak_of_reset() && can_reset() &&
                             (awaits_reset_ || phase_ <= Phase::open || has_unused_invitation),
                         "it comes out of turn");
-  begin_traffic();
   // Our endpoint may have failed only because the peer closed its own.
   is_suspect_ &= !theirs.on_purpose;
   if (has_unused_invitation) {
@@ -114,6 +111,7 @@ void Lane::on_reset(const wire::Reset& theirs) {
     channel_.send(wire::Closed());
   } else if (!awaits_reset_) {
     if (!theirs.on_purpose && may_go_down()) {
+      begin_traffic();
       note_down("the peer's end has failed");
     }
     const base::Time now = reactor().now();
@@ -207,6 +205,9 @@ bool Lane::drain() {
     channel_.send(wire::Closed());
   }
   phase_ = Phase::closed;
+  if (!traffic_) {
+    reactor().tick_by(reactor().now());
+  }
   release_writes_at_ = std::max(reactor().now() + control::unconfirmed_write_delay,
                                 traffic_ ? traffic_->link.commits_expire_at : base::Time());
   return true;
@@ -217,7 +218,7 @@ void Lane::advance_closed() {
     --session_->writer().endpoints;
     traffic_->imports.clear();
   }
-  if (!ending_ && parting_.peer_has_closed) {
+  if (!ending_ && traffic_ && parting_.peer_has_closed) {
     // Nothing of the interrupted writes can land any more, so other lanes may repeat them.
     traffic_->initiator.release_writes(true);
     set_unconfirmed(false);
