@@ -78,7 +78,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
     : Object(fabric.lock(), FI_CLASS_DOMAIN, context, domain_ops().fid),
       fabric_(fabric),
       settings_(narrowed(read_settings(), info)),
-      network_(fabric.tcp(), info) {
+      network_(fabric.tcp(), info, Nic::of(info, settings_)) {
   fid()->ops = &domain_ops().domain;
   fid()->mr = &domain_ops().mr;
 }

@@ -16,8 +16,8 @@ constexpr std::chrono::milliseconds kPause(20);
 
 }  // namespace
 
-Network::Network(fid_fabric& fabric, const fi_info& info)
-    : nic_(&Nic::of(info)), fabric_(&fabric), info_(tcp_under(info)), hidden_events_(fabric) {
+Network::Network(fid_fabric& fabric, const fi_info& info, Nic& nic)
+    : nic_(&nic), fabric_(&fabric), info_(tcp_under(info)), hidden_events_(fabric) {
   fid_domain* opened_domain = nullptr;
   check(fi_domain(&fabric, info_.get(), &opened_domain, nullptr));
   domain_.reset(opened_domain);

@@ -21,7 +21,7 @@ class Network : Pinned {
   /// Each link tags its tcp operations with its first tag plus a number below this.
   static constexpr std::uint64_t kTagsPerLink = 8;
 
-  Network(fid_fabric& fabric, const fi_info& info);
+  Network(fid_fabric& fabric, const fi_info& info, Nic& nic);
 
   [[nodiscard]] Nic& nic() const { return *nic_; }
   [[nodiscard]] fid_fabric& fabric() const { return *fabric_; }

@@ -30,9 +30,9 @@ KnownNics& known_nics() {
   return *all;
 }
 
-Nic& nic_named(const std::string& name) {
+Nic& nic_named(const std::string& name, LinkState first_state = LinkState::up) {
   const std::scoped_lock held(known_nics().mutex);
-  return known_nics().by_name.try_emplace(name, name).first->second;
+  return known_nics().by_name.try_emplace(name, name, first_state).first->second;
 }
 
 // A misspelt name would otherwise give a passing test that checked nothing.
@@ -48,9 +48,11 @@ Enum named_or_abort(const Names& names, const char* name, const char* kind) {
 
 }  // namespace
 
-Nic& Nic::of(const fi_info& info) {
+Nic& Nic::of(const fi_info& info, const Settings& settings) {
   const bool named = info.domain_attr != nullptr && info.domain_attr->name != nullptr;
-  return nic_named(named ? info.domain_attr->name : "");
+  const std::string name = named ? info.domain_attr->name : "";
+  const bool is_silent = std::ranges::count(settings.silent_nics, name) != 0;
+  return nic_named(name, is_silent ? LinkState::silent : LinkState::up);
 }
 
 }  // namespace strict

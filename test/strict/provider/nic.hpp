@@ -39,10 +39,10 @@ enum class Counter : std::size_t {
 /// Lives as long as the process. Any thread may use it without a lock.
 class Nic : Pinned {
  public:
-  explicit Nic(std::string name) : name_(std::move(name)) {}
+  Nic(std::string name, LinkState state) : name_(std::move(name)), state_(state) {}
 
-  /// The NIC under the domain that `info` names.
-  static Nic& of(const fi_info& info);
+  /// The NIC under the domain that `info` names. `settings` count only at its first use.
+  static Nic& of(const fi_info& info, const Settings& settings);
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] LinkState state() const { return state_; }
@@ -65,7 +65,7 @@ class Nic : Pinned {
   }
 
   std::string name_;
-  std::atomic<LinkState> state_ = LinkState::up;
+  std::atomic<LinkState> state_;
   std::array<std::atomic<std::uint64_t>, static_cast<std::size_t>(Counter::end)> counters_{};
 };
 

@@ -60,6 +60,7 @@ PassiveEndpoint::PassiveEndpoint(Fabric& fabric, const fi_info& info, void* cont
     : Object(fabric.lock(), FI_CLASS_PEP, context, passive_endpoint_ops().fid),
       fabric_(fabric),
       settings_(read_settings()),
+      nic_(&Nic::of(info, settings_)),
       info_(copy_info(&info)),
       listener_(fabric.tcp(), *tcp_under(info)) {
   fid()->ops = &passive_endpoint_ops().endpoint;
@@ -103,7 +104,7 @@ int PassiveEndpoint::listen() {
   if (!events_) {
     return -FI_ENOEQ;
   }
-  listener_.listen(events_->tcp(), Nic::of(*info_), [this](TcpEvent& event) { on_event(event); });
+  listener_.listen(events_->tcp(), *nic_, [this](TcpEvent& event) { on_event(event); });
   return 0;
 }
 
@@ -113,7 +114,7 @@ int PassiveEndpoint::reject(struct fid* handle, const void* data, std::size_t si
 }
 
 void PassiveEndpoint::on_event(TcpEvent& event) {
-  if (event.request && Nic::of(*info_).state() == LinkState::failing) {
+  if (event.request && nic_->state() == LinkState::failing) {
     fi_reject(listener_.get(), event.request->handle, kLinkDownRejection.data(),
               kLinkDownRejection.size());
     return;

@@ -40,6 +40,7 @@ class PassiveEndpoint : public Object<PassiveEndpoint, fid_pep> {
   Use<Fabric> fabric_;
   Use<EventQueue> events_;
   Settings settings_;
+  Nic* nic_;
   Info info_;
   TcpListener listener_;
 };

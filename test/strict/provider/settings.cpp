@@ -242,6 +242,16 @@ bool set_nics(Text text, Settings& settings) {
   return true;
 }
 
+bool set_silent_nics(Text text, Settings& settings) {
+  std::istringstream names{std::string(text)};
+  for (std::string name; std::getline(names, name, ',');) {
+    settings.silent_nics.push_back(name);
+  }
+  return std::ranges::all_of(settings.silent_nics, [&](const std::string& name) {
+    return std::ranges::count(settings.nics, name, &NicSetting::name) == 1;
+  });
+}
+
 struct Variable {
   const char* name;
   const char* expected;
@@ -260,6 +270,7 @@ constexpr auto kVariables = std::to_array<Variable>({
      [](Text text, Settings& /*settings*/) { return is_provider_name(text); }},
     {"NICS", "different NICs as NAME[@PCI][/INTERFACE], such as mlx5_0@0000:19:00.0,mlx5_1/eth1",
      set_nics},
+    {"SILENT_NICS", "names from FI_STRICT_NICS, separated by commas", set_silent_nics},
     {"MR_MODE",
      "none, a number from 0 to 127, or a comma-separated subset of "
      "local,virt_addr,allocated,prov_key,endpoint,raw,hmem",

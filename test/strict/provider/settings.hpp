@@ -52,6 +52,7 @@ struct Settings {
   std::size_t write_delay_ms = 100;
   std::size_t ep_cnt = 65536;
   std::vector<NicSetting> nics{};
+  std::vector<std::string> silent_nics{};
   bool null = false;
   bool key_cache = false;
   bool cxi_uncached_bug = false;

@@ -38,9 +38,8 @@ TEST_CASE("One endpoint serves 1,024 peers, of which one is silent") {
   ok(getrlimit(RLIMIT_NOFILE, &files));
   files.rlim_cur = files.rlim_max;
   ok(setrlimit(RLIMIT_NOFILE, &files));
-  Rig rig(std::string(kTwoNics) + ",mute", FI_EP_RDM);
+  Rig rig(std::string(kTwoNics) + ",mute SILENT_NICS=mute", FI_EP_RDM);
   Node mute(FI_EP_RDM, "mute");
-  set_link("mute", "silent");
 
   std::vector<Owned<fid_ep>> endpoints;
   std::vector<char> names;

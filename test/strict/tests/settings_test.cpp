@@ -172,7 +172,7 @@ TEST_CASE("A bad setting is named, and finds nothing") {
                "KEY_SIZE=16", "TX_SIZE=0", "TX_SIZE=4x", "MAX_MSG_SIZE=99999999999G", "IOV_LIMIT=5",
                "EAGAIN_RATE=50", "EAGAIN_RATE=0.5x", "REORDER=maybe", "ON_BREACH=warn",
                "EP_TYPE=dgram", "CONTEXT=3", "MRMODE=local", "NAME=tcp", "NICS=a,a",
-               "NICS=a@19:00.0", "NICS=a/", "EP_CNT=0", "DMABUF=maybe");
+               "NICS=a@19:00.0", "NICS=a/", "SILENT_NICS=a", "EP_CNT=0", "DMABUF=maybe");
   configure(setting);
   const std::string text = stderr_of([] { CHECK(!find(*make_hints())); });
   CAPTURE(text);
