@@ -31,6 +31,10 @@ verdicts_dep = declare_dependency(
   dependencies: [yonder_dep, fabric_dep],
 )
 verbs_dep = dependency('libibverbs', include_type: 'system', required: false)
+verbs_args = verbs_dep.found() ? ['-DYONDER_WITH_RDMA_CORE'] : []
+if verbs_dep.found() and cpp.has_function('ibv_is_fork_initialized', dependencies: verbs_dep)
+  verbs_args += '-DYONDER_WITH_FORK_STATUS'
+endif
 
 yonder_tool = executable(
   'yonder',
@@ -61,10 +65,15 @@ yonder_tool = executable(
     'cli/streams.cpp',
     'cli/table.cpp',
     'doctor/facts.cpp',
+    'doctor/listener.cpp',
+    'doctor/moves.cpp',
+    'doctor/pair.cpp',
+    'doctor/protocol.cpp',
     'doctor/rdma.cpp',
     'doctor/trials.cpp',
+    'doctor/visit.cpp',
   ),
-  cpp_args: verbs_dep.found() ? ['-DYONDER_WITH_RDMA_CORE'] : [],
+  cpp_args: verbs_args,
   dependencies: [verdicts_dep, drivers_dep, verbs_dep, cli11_dep, json_dep],
   install: true,
 )

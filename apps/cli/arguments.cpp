@@ -7,6 +7,8 @@
 #include "cli/commands.hpp"
 #include "cli/quantity.hpp"
 #include "cli/streams.hpp"
+#include "doctor/facts.hpp"
+#include "doctor/listener.hpp"
 #include "yonder/context.hpp"
 
 namespace yonder::cli {
@@ -39,6 +41,21 @@ constexpr const char* cases_help = R"(Cases:
 
 )";
 
+constexpr const char* doctor_help =
+    R"(Alone, it tries each provider and memory on loopback, and exits 1 if none works.
+
+To check two hosts, give both the same YONDER_TOKEN and run
+  yonder doctor --listen 0.0.0.0:7471    on one, and
+  yonder doctor ITS-ADDRESS:7471         on the other.
+That reads and writes on each NIC and memory, checks the bytes, and exits 1 if any trial fails.)";
+
+struct DoctorOptions {
+  std::string address;
+  std::string listen;
+  bool insecure = false;
+  Duration timeout = doctor::default_trial_timeout;
+};
+
 /// Where the parsed values go. Only one subcommand fills it.
 struct Arguments {
   std::string memory = "auto";
@@ -46,6 +63,7 @@ struct Arguments {
   ServeOptions serve;
   MoveOptions move;
   std::optional<std::uint64_t> length;
+  DoctorOptions doctor;
   bench::Options bench;
 };
 
@@ -155,9 +173,30 @@ void add_ls(CLI::App& app, Arguments& arguments, Work& work) {
 
 void add_doctor(CLI::App& app, Arguments& arguments, Work& work) {
   CLI::App& command = *app.add_subcommand("doctor", "Explain which paths work here, and why");
-  command.add_flag("--json", arguments.as_json, "Print JSON");
-  command.footer("Tries a read on loopback for each provider and memory. Exits 1 if none works.");
-  command.callback([&] { work = [as_json = arguments.as_json] { examine_machine(as_json); }; });
+  DoctorOptions& options = arguments.doctor;
+  CLI::Option* address = add_text(command, "HOST:PORT", options.address, "",
+                                  "A 'yonder doctor --listen' to move bytes with");
+  CLI::Option* json = command.add_flag("--json", arguments.as_json, "Print JSON");
+  add_parsed(command, "--timeout", options.timeout, parse_seconds, "SECONDS",
+             "For each connection and transfer with that host; by default 10")
+      ->needs(address);
+  CLI::Option* listen = add_text(command, "--listen", options.listen, "HOST:PORT",
+                                 "Be the other end for a doctor on another host")
+                            ->excludes(address)
+                            ->excludes(json);
+  add_insecure(command, options.insecure)->needs(listen);
+  command.footer(doctor_help);
+  command.callback([&] {
+    work = [options, as_json = arguments.as_json] {
+      if (!options.listen.empty()) {
+        doctor::listen_for_visits(options.listen, options.insecure);
+      } else if (!options.address.empty()) {
+        examine_pair(options.address, options.timeout, as_json);
+      } else {
+        examine_machine(as_json);
+      }
+    };
+  });
 }
 
 void add_bench(CLI::App& app, Arguments& arguments, Work& work) {

@@ -34,5 +34,6 @@ void read_region(const MoveOptions& options, std::optional<std::uint64_t> length
 void write_region(const MoveOptions& options);
 void list_regions(const std::string& address, bool as_json);
 void examine_machine(bool as_json);
+void examine_pair(const std::string& address, Duration timeout, bool as_json);
 
 }  // namespace yonder::cli

@@ -43,8 +43,45 @@ Json describe(const fabric::MrMode& mode) {
 }
 
 Json describe(const doctor::Port& port) {
-  return {
-      {"device", port.device}, {"port", port.number}, {"state", port.state}, {"link", port.link}};
+  return {{"device", port.device}, {"port", port.number}, {"state", port.state},
+          {"link", port.link},     {"gids", port.gids},   {"traffic_class", port.traffic_class}};
+}
+
+Json describe(const fabric::Nic& nic) { return {{"name", nic.name}, {"bus_id", nic.bus_id}}; }
+
+Json describe(const doctor::GpuNics& gpu) {
+  return {{"memory", to_string(gpu.memory)}, {"bus_id", gpu.bus_id}, {"nics", gpu.nics}};
+}
+
+Json describe(const fabric::ParameterFacts& setting) {
+  return {{"variable", setting.variable}, {"value", setting.value}, {"purpose", setting.purpose}};
+}
+
+Json describe(const doctor::PairTrial& trial) {
+  const std::optional<Path>& path = trial.outcome.path;
+  return {{"nic", trial.nic},
+          {"peer_nic", trial.peer_nic},
+          {"memory", trial.memory},
+          {"peer_memory", trial.peer_memory},
+          {"simulated", trial.memory == "sim" || trial.peer_memory == "sim"},
+          {"move", trial.move},
+          {"provider", path ? Json(path->provider) : Json()},
+          {"path", path ? Json(to_string(path->route)) : Json()},
+          {"lanes", path ? path->lanes : 0},
+          {"reason", path ? path->reason : ""},
+          {"ok", trial.outcome.failure.empty()},
+          {"failure", trial.outcome.failure}};
+}
+
+/// Returns null for a peer's text that is not JSON. Deep nesting is left out, because printing it
+/// would overflow the stack.
+Json describe(const doctor::Host& host) {
+  constexpr int deepest = 8;
+  const auto is_shallow = [](int depth, Json::parse_event_t, const Json&) {
+    return depth < deepest;
+  };
+  Json parsed = Json::parse(host.json, is_shallow, false);
+  return parsed.is_discarded() ? Json() : parsed;
 }
 
 Json describe(const memory::GpuFacts& gpu) {
@@ -152,7 +189,23 @@ std::string to_json(const doctor::Facts& facts, const std::vector<doctor::Verdic
                  {"peer_memory_module", facts.peer_memory_module}}},
                {"gpus", gpus},
                {"reads", describe_each(facts.trials)},
-               {"verdicts", describe_each(verdicts)}});
+               {"verdicts", describe_each(verdicts)},
+               {"default",
+                {{"provider", library.default_provider},
+                 {"nics", describe_each(library.default_nics)},
+                 {"reason", library.missing_rdma_reason}}},
+               {"gpu_nics", describe_each(facts.gpu_nics)},
+               {"settings", describe_each(facts.settings)},
+               {"fork_safe", facts.rdma.fork_safe ? Json(*facts.rdma.fork_safe) : Json()},
+               {"free_shm_bytes", facts.free_shm_bytes ? Json(*facts.free_shm_bytes) : Json()}});
+}
+
+std::string to_json(const doctor::PairReport& report) {
+  return dump({{"format_version", format_version},
+               {"address", report.address},
+               {"here", describe(report.here)},
+               {"there", describe(report.there)},
+               {"trials", describe_each(report.trials)}});
 }
 
 std::string to_json(const Listing& listing) {

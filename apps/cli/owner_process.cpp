@@ -32,7 +32,9 @@ std::string read_address(const base::Fd& pipe) {
   base::fail(ErrorCode::system_failure, "the owner process did not start", last_words);
 }
 
-std::vector<std::string> environment_with(const std::map<std::string, std::string>& changes) {
+std::vector<std::string> environment_with(std::map<std::string, std::string> changes) {
+  // The parent must be told the address on loopback, and not the one for other hosts.
+  changes["YONDER_ADVERTISE"] = "";
   std::vector<std::string> entries;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string text = *entry;

@@ -1,6 +1,7 @@
 #include "doctor/facts.hpp"
 
 #include <sys/resource.h>
+#include <sys/statvfs.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -26,6 +27,29 @@ std::string find_peer_memory_module() {
   return access("/sys/kernel/mm/memory_peers/amdkfd", F_OK) == 0 ? "amdkfd" : "";
 }
 
+void add_settings(Facts& facts) {
+  facts.settings = fabric::process_wide_parameters();
+  for (const fabric::ProviderFacts& provider : facts.fabric.providers) {
+    // A layered provider has the warnings of the one below it.
+    if (provider.name.find(';') == std::string::npos) {
+      for (std::string& text : fabric::parameter_warnings(provider.name)) {
+        facts.setting_warnings.push_back({provider.name, std::move(text)});
+      }
+    }
+  }
+}
+
+GpuNics find_nics(const memory::GpuFacts& gpu, std::span<const fabric::Nic> nics) {
+  GpuNics found{gpu.memory, gpu.bus_id};
+  const fabric::NicMask nearest = fabric::nearest_nics(nics, fabric::bus_path_of(gpu.bus_id));
+  for (std::size_t index = 0; index < nics.size(); ++index) {
+    if ((nearest >> index & 1U) != 0) {
+      found.nics.push_back(nics[index].name);
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
 Facts gather_facts() {
@@ -39,6 +63,18 @@ Facts gather_facts() {
   facts.kernel_has_dmabuf = has_rdma_dmabuf(facts.kernel);
   facts.peer_memory_module = find_peer_memory_module();
   facts.vendors = memory::survey_gpus();
+  for (const memory::VendorFacts& vendor : facts.vendors) {
+    for (const memory::GpuFacts& gpu : vendor.gpus) {
+      facts.gpu_nics.push_back(find_nics(gpu, facts.fabric.default_nics));
+    }
+  }
+  facts.named_nics = base::environment("YONDER_NICS");
+  if (facts.fabric.absence.empty()) {
+    add_settings(facts);
+  }
+  if (struct statvfs shm{}; statvfs("/dev/shm", &shm) == 0) {
+    facts.free_shm_bytes = std::uint64_t{shm.f_bavail} * shm.f_frsize;
+  }
   return facts;
 }
 

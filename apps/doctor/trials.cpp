@@ -1,55 +1,49 @@
-#include <sodium.h>
-#include <sys/mman.h>
+#include <cstdlib>
 
-#include "base/error.hpp"
 #include "base/random.hpp"
 #include "cli/owner_process.hpp"
-#include "cli/streams.hpp"
 #include "doctor/facts.hpp"
+#include "doctor/visit.hpp"
 #include "fabric/providers.hpp"
-#include "yonder/yonder.hpp"
 
 namespace yonder::doctor {
 namespace {
 
-constexpr std::size_t trial_bytes = std::size_t{256} << 10;
-constexpr Duration timeout = std::chrono::seconds(10);
-
-Path read_from_child(const std::string& provider, Memory memory) {
+/// Makes every move with a child process, and returns the path of the first.
+Path try_with_child(const std::string& provider, Memory memory) {
   const std::string token = base::concat(base::random_id(), base::random_id());
-  std::vector<std::byte> sent(trial_bytes);
-  randombytes_buf(sent.data(), sent.size());
-  const base::Fd input(memfd_create("yonder-doctor", MFD_CLOEXEC));
-  cli::write_fully(input.get(), sent, "the trial's bytes");
-  lseek(input.get(), 0, SEEK_SET);
-
   const bool local = provider == "local";
   cli::OwnerProcess::Launch launch{
-      .arguments = {"serve", "--memory", to_string(memory), "trial=-"},
+      .arguments = {"doctor"},
       .environment = {{"YONDER_TOKEN", token}, {"YONDER_LOCAL", local ? "on" : "off"}},
-      .input = input.get(),
       .quiet = true};
   if (!local) {
     launch.environment["FI_PROVIDER"] = provider;
   }
   const cli::OwnerProcess owner(launch);
 
-  const Context context(
-      {.provider = local ? "" : provider, .token = token, .local = local, .timeout = timeout});
-  const Buffer buffer = context.allocate(sent.size(), memory);
-  const Transfer read = context.connect(owner.address()).open("trial").read(0, buffer);
-  read.wait();
-  std::vector<std::byte> arrived(sent.size());
-  copy(arrived, buffer);
-  if (arrived != sent) {
-    base::fail(ErrorCode::fabric_failure, "the read finished, but with wrong bytes");
+  Visit visit(owner.address(), {.provider = local ? "" : provider,
+                                .token = token,
+                                .local = local,
+                                .timeout = default_trial_timeout});
+  std::optional<Path> first;
+  for (const Move move : all_moves) {
+    const Outcome outcome = visit.try_move(move, memory, yonder::to_string(memory));
+    if (!outcome.failure.empty()) {
+      base::fail(ErrorCode::fabric_failure, to_string(move), ": ", outcome.failure);
+    }
+    first = first ? first : outcome.path;
   }
-  return read.path();
+  return first.value();
 }
 
 }  // namespace
 
 std::vector<Trial> run_trials(const Facts& facts) {
+  // These are meant for other hosts, and would fail the trials of providers that work.
+  for (const char* variable : {"YONDER_NICS", "YONDER_DATA_PORTS", "YONDER_REQUIRE_RDMA"}) {
+    unsetenv(variable);  // NOLINT(concurrency-mt-unsafe): no context has started a thread yet
+  }
   std::vector<std::string> providers{"local"};
   for (const fabric::ProviderFacts& provider : facts.fabric.providers) {
     if (fabric::is_known(provider.name)) {
@@ -65,7 +59,7 @@ std::vector<Trial> run_trials(const Facts& facts) {
     for (const Memory memory : memories) {
       Trial& trial = trials.emplace_back(Trial{provider, memory});
       try {
-        trial.path = read_from_child(provider, memory);
+        trial.path = try_with_child(provider, memory);
       } catch (const Error& failure) {
         trial.failure = failure.what();
       }

@@ -14,6 +14,8 @@ using memory::GpuFacts;
 
 /// Registered regions count against the limit, and so do the 256 MiB of staging slots.
 constexpr std::uint64_t ample_memlock = std::uint64_t{1} << 30;
+/// Docker gives 64 MiB, which a few endpoints of the shm provider fill.
+constexpr std::uint64_t ample_shm = std::uint64_t{256} << 20;
 constexpr const char* instead =
     "Yonder stages GPU memory through pinned host memory between hosts, and uses GPU IPC within "
     "one";
@@ -30,17 +32,24 @@ class Judge {
     }
   }
 
-  std::vector<Verdict> run() {
+  std::vector<Verdict> run(bool with_trials) {
     judge_libfabric();
     judge_providers();
+    judge_device_names();
+    judge_settings();
     judge_ports();
+    judge_fork();
     judge_memlock();
+    judge_shm();
     judge_kernel();
     judge_gpus();
-    for (const Trial& trial : facts_.trials) {
-      judge_trial(trial);
+    judge_default();
+    if (with_trials) {
+      for (const Trial& trial : facts_.trials) {
+        judge_trial(trial);
+      }
+      judge_gpudirect();
     }
-    judge_gpudirect();
     return std::move(verdicts_);
   }
 
@@ -105,6 +114,118 @@ class Judge {
     }
   }
 
+  // verbs decides by a device's name whether to offer GPU memory.
+  void judge_device_names() {
+    const auto& providers = facts_.fabric.providers;
+    const auto verbs = std::ranges::find(providers, "verbs", &fabric::ProviderFacts::name);
+    if (gpus_.empty() || verbs == providers.end()) {
+      return;
+    }
+    std::vector<std::string> names = verbs->nics;
+    std::erase_if(names, [](const std::string& name) {
+      return name.find("mlx") != std::string::npos || name.find("bnxt_re") != std::string::npos;
+    });
+    if (names.empty() || (verbs->offers_gpu_memory && names.size() == verbs->nics.size())) {
+      return;
+    }
+    add_blocker("verbs does not know the NIC's name",
+                {"names", "verbs", Grade::note,
+                 concat("no GPU memory on ", base::join(names, ", "),
+                        ": libfabric offers it only where the name holds 'mlx' or 'bnxt_re'"),
+                 "on such a NIC, undo udev's renaming, as with 'rdma dev set NAME name mlx5_0'"});
+  }
+
+  void judge_settings() {
+    for (const fabric::ParameterFacts& setting : facts_.settings) {
+      add({"setting", setting.variable, Grade::ok,
+           concat("Yonder gave libfabric ", setting.value, " for the whole process, because ",
+                  setting.purpose)});
+    }
+    for (const SettingWarning& warning : facts_.setting_warnings) {
+      add({"setting", warning.provider, Grade::note, warning.text});
+    }
+  }
+
+  void judge_roce(const std::string& subject, const Port& port) {
+    if (port.gids.empty()) {
+      return add({"roce", subject, Grade::problem, "no GID stands for an IP address",
+                  "give the port's interface an address; rdma_cm picks the GID by it"});
+    }
+    const std::string gids = "GIDs " + base::join(port.gids, ", ");
+    if (!port.traffic_class.empty() && port.traffic_class != "0") {
+      return add(
+          {"roce", subject, Grade::ok, concat("traffic class ", port.traffic_class, "; ", gids)});
+    }
+    add({"roce", subject, Grade::note, "rdma_cm sets no traffic class; " + gids,
+         concat("libfabric sets none either. If the network's lossless class is not 0, mkdir ",
+                "/sys/kernel/config/rdma_cm/", port.device, " and write the class to its ports/",
+                port.number, "/default_roce_tos")});
+  }
+
+  void judge_fork() {
+    if (facts_.rdma.ports.empty() || !facts_.rdma.fork_safe) {
+      return;
+    }
+    if (*facts_.rdma.fork_safe) {
+      return add(
+          {"fork", "", Grade::ok, "rdma-core says that a fork leaves registered memory alone"});
+    }
+    add({"fork", "", Grade::note, "after a fork, the NIC may use pages that the parent has lost",
+         "set RDMAV_FORK_SAFE=1, or use Linux 5.13 or later"});
+  }
+
+  void judge_shm() {
+    const std::optional<std::uint64_t> bytes = facts_.free_shm_bytes;
+    const std::string size = bytes ? cli::format_size(*bytes) + " free" : "missing";
+    if (bytes.value_or(0) >= ample_shm) {
+      return add({"/dev/shm", "", Grade::ok, size});
+    }
+    add({"/dev/shm", "", Grade::note,
+         size + ": the shm provider may have no room for its endpoints",
+         "--shm-size=1g for Docker, or an emptyDir with medium: Memory for Kubernetes"});
+  }
+
+  [[nodiscard]] bool has_rdma_by_default() const { return !facts_.fabric.default_nics.empty(); }
+
+  void judge_default() {
+    const fabric::FabricFacts& library = facts_.fabric;
+    if (library.default_provider.empty()) {
+      return add({"default", "", Grade::note, "no provider reaches another host"});
+    }
+    std::vector<std::string> names;
+    names.reserve(library.default_nics.size());
+    for (const fabric::Nic& nic : library.default_nics) {
+      names.push_back(nic.bus_id.empty() ? nic.name : concat(nic.name, " (", nic.bus_id, ")"));
+    }
+    Verdict verdict{
+        "default", "", Grade::ok,
+        concat("a connection to another host uses ", library.default_provider, " on ",
+               names.empty() ? "the interface that leads there" : base::join(names, ", "))};
+    if (!facts_.named_nics.empty()) {
+      verdict.finding += concat(", but for YONDER_NICS=", facts_.named_nics);
+    }
+    if (!library.missing_rdma_reason.empty()) {
+      verdict.grade = Grade::note;
+      verdict.finding += ", because " + library.missing_rdma_reason;
+      verdict.remedy = "YONDER_REQUIRE_RDMA=on turns this into an error";
+    } else if (!has_rdma_by_default()) {
+      verdict.finding += ", because there is no RDMA NIC to use";
+    }
+    if (!has_rdma_by_default() && has_nic()) {
+      return add_blocker("a default connection uses " + library.default_provider,
+                         std::move(verdict));
+    }
+    add(std::move(verdict));
+    if (has_rdma_by_default()) {
+      for (const GpuNics& gpu : facts_.gpu_nics) {
+        add({"nics", yonder::to_string(gpu.memory), Grade::ok,
+             concat(gpu.bus_id.empty() ? "" : gpu.bus_id + " ",
+                    gpu.nics.empty() ? "has no NIC that is known to be nearer than another"
+                                     : "is nearest to " + base::join(gpu.nics, ", "))});
+      }
+    }
+  }
+
   void judge_ports() {
     const RdmaFacts& rdma = facts_.rdma;
     if (!rdma.trouble.empty()) {
@@ -127,7 +248,10 @@ class Judge {
                          : port.state == "down" ? "check the cable and the switch port"
                                                 : "start a subnet manager, such as opensm";
       }
-      add(std::move(verdict));
+      add(verdict);
+      if (port.link == "Ethernet" && is_active(port)) {
+        judge_roce(verdict.subject, port);
+      }
     }
     if (!rdma.ports.empty() && std::none_of(rdma.ports.begin(), rdma.ports.end(), is_active)) {
       blockers_.emplace_back("no RDMA port is active");
@@ -239,8 +363,8 @@ class Judge {
     for (const Trial& trial : facts_.trials) {
       const bool on_gpu =
           trial.memory.kind == Memory::Kind::cuda || trial.memory.kind == Memory::Kind::hip;
-      if (on_gpu && fabric::runs_on_nic(trial.provider) && trial.path &&
-          trial.path->route == Route::direct) {
+      if (on_gpu && has_rdma_by_default() && trial.provider == facts_.fabric.default_provider &&
+          trial.path && trial.path->route == Route::direct) {
         return add({"gpudirect", "", Grade::ok,
                     concat("works: ", trial.provider, " read ", yonder::to_string(trial.memory),
                            " directly")});
@@ -264,6 +388,8 @@ std::string_view to_string(Grade grade) {
   return grade == Grade::ok ? "ok" : grade == Grade::note ? "note" : "problem";
 }
 
-std::vector<Verdict> judge(const Facts& facts) { return Judge(facts).run(); }
+std::vector<Verdict> judge_setup(const Facts& facts) { return Judge(facts).run(false); }
+
+std::vector<Verdict> judge(const Facts& facts) { return Judge(facts).run(true); }
 
 }  // namespace yonder::doctor

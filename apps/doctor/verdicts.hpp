@@ -18,14 +18,18 @@ enum class Grade : std::uint8_t {
 std::string_view to_string(Grade grade);
 
 struct Verdict {
-  std::string topic;  ///< libfabric, provider, rdma, memlock, kernel, gpu, read or gpudirect.
+  std::string topic;  ///< Such as "provider" or "gpu".
   std::string subject;
   Grade grade;
   std::string finding;
   std::string remedy{};
 };
 
-/// The last one says whether GPUDirect works, or else all that it lacks.
+/// The verdicts that need no trial.
+std::vector<Verdict> judge_setup(const Facts& facts);
+
+/// Those, and the verdicts on the trials. The last one says whether GPUDirect works, or else all
+/// that it lacks.
 std::vector<Verdict> judge(const Facts& facts);
 
 }  // namespace yonder::doctor

@@ -22,6 +22,7 @@ class UsageTest(ProgramTest):
             "read": "HOST:PORT NAME --offset --length --memory --output --timeout KiB",
             "write": "HOST:PORT NAME --input --offset --memory --timeout KiB",
             "ls": "HOST:PORT --json",
+            "doctor": "HOST:PORT --json --timeout --listen --insecure YONDER_TOKEN",
             "bench": "--op --memory --piece --pieces --json --cases --seconds --listen",
         }
         overview = self.yonder("--help").stdout.decode()
@@ -99,6 +100,14 @@ class UsageTest(ProgramTest):
         self.assert_misuse("no case 'fast'", "bench", "--cases", "fast")
         self.assert_misuse("excludes", "bench", "--cases", "8B", "--piece", "8")
         self.assert_misuse("excludes", "bench", NOWHERE, "--listen", NOWHERE)
+
+    def test_bad_doctors(self):
+        self.assert_misuse("excludes", "doctor", NOWHERE, "--listen", NOWHERE)
+        self.assert_misuse("excludes", "doctor", "--json", "--listen", NOWHERE)
+        self.assert_misuse("requires", "doctor", "--insecure")
+        self.assert_misuse("requires", "doctor", "--timeout", "1")
+        self.assert_misuse("HOST:PORT|port", "doctor", HOST)
+        self.assert_misuse("HOST:PORT|port", "doctor", "--listen", HOST)
 
     def test_a_mistake_cannot_drive_the_terminal(self):
         self.assert_misuse(r"\\x1b\[2J", "\x1b[2J")

@@ -33,16 +33,21 @@ struct Machine {
 
   memory::GpuFacts& gpu() { return facts.vendors.front().gpus.front(); }
 
-  Facts facts{.fabric = {.version = "2.6",
-                         .built_with_cuda = true,
-                         .providers = {{.name = "verbs", .offers_gpu_memory = true}}},
-              .rdma = {.ports = {{"mlx5_0", 1, "active", "InfiniBand"}}},
-              .kernel = "6.8.0",
-              .kernel_has_dmabuf = true,
-              .vendors = {{Memory::Kind::cuda,
-                           "CUDA",
-                           {{Memory::cuda(), "H100", "CUDA 13.0", true, true, true}}}},
-              .trials = {{"verbs", Memory::cuda(), Path{.provider = "verbs"}}}};
+  Facts facts{
+      .fabric = {.version = "2.6",
+                 .built_with_cuda = true,
+                 .providers = {{.name = "verbs", .nics = {"mlx5_0"}, .offers_gpu_memory = true}},
+                 .default_provider = "verbs",
+                 .default_nics = {{"mlx5_0", "0000:19:00.0"}}},
+      .rdma = {.ports = {{"mlx5_0", 1, "active", "InfiniBand"}}, .fork_safe = true},
+      .kernel = "6.8.0",
+      .kernel_has_dmabuf = true,
+      .vendors = {{Memory::Kind::cuda,
+                   "CUDA",
+                   {{Memory::cuda(), "H100", "CUDA 13.0", "0000:18:00.0", true, true, true}}}},
+      .trials = {{"verbs", Memory::cuda(), Path{.provider = "verbs"}}},
+      .gpu_nics = {{Memory::cuda(), "0000:18:00.0", {"mlx5_0"}}},
+      .free_shm_bytes = std::uint64_t{1} << 30};
 };
 
 TEST_CASE_METHOD(Machine, "A sound machine has nothing to remedy") {
@@ -52,6 +57,40 @@ TEST_CASE_METHOD(Machine, "A sound machine has nothing to remedy") {
     CHECK(verdict.remedy.empty());
   }
   check("gpudirect", Grade::ok, "verbs read cuda:0 directly", "");
+  check("default", Grade::ok, "uses verbs on mlx5_0 (0000:19:00.0)", "");
+  check("nics", Grade::ok, "0000:18:00.0 is nearest to mlx5_0", "");
+}
+
+TEST_CASE_METHOD(Machine, "GPUDirect does not count where a default connection would use tcp") {
+  facts.fabric.default_provider = "tcp";
+  facts.fabric.default_nics = {};
+  facts.fabric.missing_rdma_reason = "mlx5_0 has no address";
+  check("default", Grade::note, "uses tcp on the interface that leads there, because mlx5_0 has no",
+        "YONDER_REQUIRE_RDMA");
+  CHECK(verdict_on("gpudirect").finding == "does not work here: a default connection uses tcp");
+}
+
+TEST_CASE_METHOD(Machine, "A NIC that udev has renamed") {
+  facts.fabric.providers = {{.name = "verbs", .nics = {"ibp25s0"}}};
+  check("names", Grade::note, "no GPU memory on ibp25s0", "rdma dev set");
+  check_only_blocker("verbs does not know the NIC's name");
+}
+
+TEST_CASE_METHOD(Machine, "RoCE needs an address, and may need a traffic class") {
+  Port& port = facts.rdma.ports.front();
+  port.link = "Ethernet";
+  check("roce", Grade::problem, "no GID", "address");
+  port.gids = {"3: 10.0.0.1 (RoCE v2)"};
+  check("roce", Grade::note, "no traffic class; GIDs 3: 10.0.0.1", "ports/1/default_roce_tos");
+  port.traffic_class = "106";
+  check("roce", Grade::ok, "traffic class 106", "");
+}
+
+TEST_CASE_METHOD(Machine, "An unsafe fork, and a small /dev/shm") {
+  facts.rdma.fork_safe = false;
+  check("fork", Grade::note, "after a fork", "RDMAV_FORK_SAFE");
+  facts.free_shm_bytes = 64 << 20;
+  check("/dev/shm", Grade::note, "64 MiB free", "--shm-size");
 }
 
 TEST_CASE_METHOD(Machine, "No GPU") {
