@@ -98,13 +98,13 @@ class PairCheck {
       if (!visit_->is_sound()) {
         connect_once_on("", for_requests_, timeout);
       }
-      visit_->switch_listener_to(theirs.nic);
+      // The listener waits longer than we do, so that a failure to connect keeps its own cause.
+      visit_->switch_listener_to(theirs.nic, 2 * timeout);
       connect_once_on(theirs.nic, {.nics = {ours.nic}, .local = false, .timeout = timeout},
                       timeout);
       try_moves(ours, theirs);
     });
-    // A listener that has missed its visitor waits for one time-out, and then comes back.
-    return attempt([&] { connect_once_on("", for_requests_, 2 * timeout); });
+    return attempt([&] { connect_once_on("", for_requests_, 3 * timeout); });
   }
 
   void try_moves(const Rail& ours, const Rail& theirs) {

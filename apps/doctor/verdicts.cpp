@@ -201,15 +201,15 @@ class Judge {
         "default", "", Grade::ok,
         concat("a connection to another host uses ", library.default_provider, " on ",
                names.empty() ? "the interface that leads there" : base::join(names, ", "))};
-    if (!facts_.named_nics.empty()) {
-      verdict.finding += concat(", but for YONDER_NICS=", facts_.named_nics);
-    }
     if (!library.missing_rdma_reason.empty()) {
       verdict.grade = Grade::note;
       verdict.finding += ", because " + library.missing_rdma_reason;
       verdict.remedy = "YONDER_REQUIRE_RDMA=on turns this into an error";
     } else if (!has_rdma_by_default()) {
       verdict.finding += ", because there is no RDMA NIC to use";
+    }
+    if (!facts_.named_nics.empty()) {
+      verdict.finding += concat("; YONDER_NICS=", facts_.named_nics, " overrides that");
     }
     if (!has_rdma_by_default() && has_nic()) {
       return add_blocker("a default connection uses " + library.default_provider,

@@ -61,10 +61,10 @@ Host Visit::describe_listener() {
   return decode_host(results);
 }
 
-void Visit::switch_listener_to(const std::string& nic) {
-  const auto patience = std::chrono::ceil<std::chrono::milliseconds>(timeout_).count();
+void Visit::switch_listener_to(const std::string& nic, Duration patience) {
+  const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(patience).count();
   base::Bytes arguments;
-  base::Writer(arguments).text(nic).count(std::min<std::size_t>(patience, UINT32_MAX));
+  base::Writer(arguments).text(nic).count(std::min<std::size_t>(milliseconds, UINT32_MAX));
   ask(Request::switch_nic, arguments);
 }
 

@@ -25,8 +25,8 @@ class Visit {
   [[nodiscard]] bool is_sound() const { return peer_.connected() && !has_hung_; }
 
   Host describe_listener();
-  /// Takes effect when this visit has ended.
-  void switch_listener_to(const std::string& nic);
+  /// Takes effect when this visit has ended. The listener then waits that long for the next.
+  void switch_listener_to(const std::string& nic, Duration patience);
   /// Makes one move, and checks the whole allocation at both ends.
   Outcome try_move(Move move, Memory here, const std::string& there);
 

@@ -177,7 +177,8 @@ class PairTest(ProgramTest):
             status=1,
         )
         trials = json.loads(finished.stdout)["trials"]
-        self.assertEqual([each["ok"] for each in trials if each["peer_nic"] == "a0"], [False])
+        (silent,) = [each for each in trials if each["peer_nic"] == "a0"]
+        self.assertIn("within 3 s", silent["failure"])
         self.assert_all_moves_pass(trials[-16:], [("b0", "a1")])
 
     def test_wrong_bytes_are_caught_at_either_end(self):
