@@ -178,7 +178,7 @@ class PairTest(ProgramTest):
         )
         trials = json.loads(finished.stdout)["trials"]
         (silent,) = [each for each in trials if each["peer_nic"] == "a0"]
-        self.assertIn("within 3 s", silent["failure"])
+        self.assertIn("did not connect", silent["failure"])
         self.assert_all_moves_pass(trials[-16:], [("b0", "a1")])
 
     def test_wrong_bytes_are_caught_at_either_end(self):
