@@ -36,6 +36,7 @@ bool HostAllocation::helps(const RemoteRegion& remote) {
 
 HostAllocation::HostAllocation(ConstSpan memory)
     // NOLINTNEXTLINE(*-const-cast): only reads write there, and they take a mutable span
-    : state_(std::make_shared<path::KnownHostMemory>(static_cast<std::byte*>(const_cast<void*>(memory.data())), memory.size())) {}
+    : state_(std::make_shared<path::KnownHostMemory>(
+          static_cast<std::byte*>(const_cast<void*>(memory.data())), memory.size())) {}
 
 }  // namespace yonder

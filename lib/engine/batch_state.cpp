@@ -14,7 +14,8 @@ std::byte* end_of(const fabric::Range& range) { return range.data + range.size; 
 /// can cover both.
 bool can_merge(const path::LocalBuffer& one, const path::LocalBuffer& other) {
   const auto is_plain_host = [](const path::LocalBuffer& buffer) {
-    return !buffer.block && buffer.range.device == nullptr && buffer.range.size > 0 && !buffer.plain.is_known_host_memory();
+    return !buffer.block && buffer.range.device == nullptr && buffer.range.size > 0 &&
+           !buffer.plain.is_known_host_memory();
   };
   const auto reaches = [](const fabric::Range& from, const fabric::Range& to) {
     static const std::uint64_t page = memory::page_size();

@@ -42,8 +42,9 @@ MrCache::Outcome MrCache::with(Registrar& registrar) {
     return std::move(*known);
   }
   CachedMr entry = try_to_add(registrar);
-  if (const auto make_room = make_room_.load(); !entry.region && entry.code == ErrorCode::out_of_resources && make_room != nullptr) {
-    make_room();
+  if (const auto make_room = make_room_.load();
+      !entry.region && entry.code == ErrorCode::out_of_resources && make_room != nullptr) {
+    make_room(range_.device);
     entry = try_to_add(registrar);
   }
   const base::Lock lock(mutex_);
@@ -60,6 +61,12 @@ const Mr& MrCache::require(Registrar& registrar) {
     throw Error(outcome.code, *outcome.reason);
   }
   return *outcome.region;
+}
+
+bool MrCache::has_region() const {
+  const base::Lock lock(mutex_);
+  return std::ranges::any_of(entries_,
+                             [](const CachedMr& entry) { return entry.region != nullptr; });
 }
 
 bool MrCache::is_unused() const {

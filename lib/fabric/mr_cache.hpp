@@ -21,9 +21,10 @@ class MrCache {
     ErrorCode code{};
   };
 
-  /// Names a function that closes registrations which nothing needs. When resources run out, it is
-  /// called, and the registration is tried once more.
-  static void make_room_with(void (*make_room)()) { make_room_ = make_room; }
+  /// Closes registrations of that device's memory which no transfer is using.
+  using MakeRoom = void (*)(const memory::Device* device);
+  /// When resources run out, this function is called, and the registration is tried once more.
+  static void make_room_with(MakeRoom make_room) { make_room_ = make_room; }
 
   MrCache(const Range& range, MrAccess use) : range_(range), use_(use) {}
 
@@ -36,6 +37,7 @@ class MrCache {
   Outcome with(Registrar& registrar) EXCLUDES(adding_, mutex_);
   /// Like with(), but throws a failure and does not cache it.
   const Mr& require(Registrar& registrar) EXCLUDES(adding_, mutex_);
+  [[nodiscard]] bool has_region() const EXCLUDES(mutex_);
   /// Whether every registrar that it was used with has retired.
   [[nodiscard]] bool is_unused() const EXCLUDES(mutex_);
   void clear() EXCLUDES(mutex_);
@@ -50,7 +52,7 @@ class MrCache {
 
   [[nodiscard]] CachedMr try_to_add(Registrar& registrar) const;
 
-  static inline std::atomic<void (*)()> make_room_ = nullptr;
+  static inline std::atomic<MakeRoom> make_room_ = nullptr;
 
   const Range range_;
   const MrAccess use_;

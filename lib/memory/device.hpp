@@ -156,7 +156,7 @@ class Device : public Allocator {
   virtual std::string bus_id() = 0;
   /// Returns nothing if the range is no longer allocated, or if the runtime has no buffer ids.
   virtual std::optional<AllocationFacts> allocation_of(const std::byte* data,
-                                                        std::uint64_t size) noexcept = 0;
+                                                       std::uint64_t size) noexcept = 0;
   /// Prepares a range for a NIC, by making blocking copies to it synchronous where the memory
   /// allows.
   virtual void prepare_for_rdma(const std::byte* data, std::uint64_t size) = 0;

@@ -52,11 +52,17 @@ class AllocationCache {
     }
   }
 
-  void clear() EXCLUDES(mutex_) {
+  // Refusals stay, or each transfer would meet them again and empty the cache again.
+  void make_room(const memory::Device* device) EXCLUDES(mutex_) {
     Entries dropped;
     const base::Lock lock(mutex_);
-    by_key_.clear();
-    dropped.swap(entries_);
+    for (auto next = entries_.begin(); next != entries_.end();) {
+      const Entry& entry = *next++;
+      if (entry.registrations->range().device == device && entry.registrations.use_count() == 1 &&
+          entry.registrations->has_region()) {
+        take(entry.key, dropped);
+      }
+    }
   }
 
  private:
@@ -130,7 +136,8 @@ std::atomic<std::uint64_t> last_host_id = 0;
 
 std::shared_ptr<fabric::MrCache> cached_registrations(const fabric::Range& range,
                                                       std::uint64_t id) {
-  fabric::MrCache::make_room_with([] { allocation_cache.get().clear(); });
+  fabric::MrCache::make_room_with(
+      [](const memory::Device* device) { allocation_cache.get().make_room(device); });
   return allocation_cache.get().get(range, id);
 }
 

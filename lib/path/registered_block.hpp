@@ -44,7 +44,8 @@ class RegisteredBlock {
 };
 
 /// The registrations of a range that no block covers. They come from the allocation cache if the
-/// memory has an id, and are otherwise its own, because nothing tells when it is freed. Thread-safe.
+/// memory has an id, and are otherwise its own, because nothing tells when it is freed.
+/// Thread-safe.
 class PlainRegistrations {
  public:
   PlainRegistrations() = default;

@@ -265,6 +265,7 @@ class RegistrationTest(PairTest):
             "FI_PROVIDER_PATH": str(STRICT.parent),
             "FI_STRICT_PROFILE": "verbs",
             "YONDER_LANES": "1",
+            "YONDER_PACK_BELOW": "0",
         }
         subprocess.run(
             [sys.executable, __file__, "--verbose", "KeptRegistrations"],

@@ -433,6 +433,12 @@ TEST_CASE("libfabric's cache is turned off only where verbs needs that", "[guest
   }
 }
 
+TEST_CASE("A bad YONDER_PROVIDER_SETTINGS is refused by name", "[guest][errors]") {
+  const Outcome outcome = OUTCOME(Partner(child_with({{"YONDER_PROVIDER_SETTINGS", "some"}})));
+  CHECK(outcome == ErrorCode::invalid_argument);
+  CHECK(outcome.mentions("YONDER_PROVIDER_SETTINGS is 'some'"));
+}
+
 TEST_CASE("cxi is made safe for forks only on an old kernel", "[guest][own-providers]") {
   using Variables = std::vector<std::string>;
   CHECK(Footprint({"cxi"}, {}, true).new_variables == Variables{"CXI_FORK_SAFE=1"});
@@ -453,8 +459,6 @@ TEST_CASE("A bad value in the environment is refused by name", "[guest][errors]"
         name, value);
   };
   const std::vector<std::pair<std::string, std::string>> bad{
-      // This one is read only until libfabric has been loaded, so it comes first.
-      {"YONDER_PROVIDER_SETTINGS", "some"},
       {"YONDER_LOG", "loud"},       {"YONDER_LOCAL", "maybe"},
       {"YONDER_INSECURE", "2"},     {"YONDER_LANES", "many"},
       {"YONDER_LANES", "-1"},       {"YONDER_LANES", "99999999999999999999"},

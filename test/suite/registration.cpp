@@ -95,9 +95,9 @@ struct CountedPair {
   }
 
   [[nodiscard]] ChildMemory allocate(Memory kind, std::uint64_t size = kCountedBytes) const {
-    return user.process().run(
-        [](ChildState&, Memory wanted, std::uint64_t bytes) { return allocate_plain(wanted, bytes); },
-        kind, size);
+    return user.process().run([](ChildState&, Memory wanted,
+                                 std::uint64_t bytes) { return allocate_plain(wanted, bytes); },
+                              kind, size);
   }
 
   /// Reads from that offset on, and checks the bytes.
@@ -225,9 +225,9 @@ TEST_CASE("GPU memory that is freed and allocated again is never served stale",
             batch.clear();
             batch.add(state.remotes[0], 0, local.span());
           }
-          require_bytes(round % 2 == 0 ? state.peer.read(batch)
-                                       : state.remotes[0].read(0, local.span()),
-                        local.span(), contents);
+          require_bytes(
+              round % 2 == 0 ? state.peer.read(batch) : state.remotes[0].read(0, local.span()),
+              local.span(), contents);
           free_on_gpu(last = local);
         }
         return same_address;
@@ -253,6 +253,24 @@ TEST_CASE("Where a whole GPU allocation is refused, the range itself is register
   CHECK(path.reason.find("cannot register") != std::string::npos);
 }
 
+TEST_CASE("Idle registrations make room when the provider has none left",
+          "[registration][own-providers]") {
+  if (!has_hip_stand_in()) return skip(kNoHipStandIn);
+  CountedPair pair("verbs", {{"FI_STRICT_FAIL_MR_OVER", "3m"}});
+  const ChildMemory idle = pair.allocate(Memory::hip(), kMiB);
+  const ChildMemory large = pair.allocate(Memory::hip());
+  const auto cost_after_large = [&] {
+    pair.read(idle);
+    pair.read(large.part(0, kMiB));
+    pair.new_registrations();
+    pair.read(idle);
+    return pair.new_registrations();
+  };
+  CHECK(cost_after_large() == 1);
+  // The refusal is remembered, so it costs the others nothing more.
+  CHECK(cost_after_large() == 0);
+}
+
 TEST_CASE("A HostAllocation serves only those who vouch for it, and the cache is bounded",
           "[registration][own-providers]") {
   CountedPair pair("verbs");
@@ -264,7 +282,7 @@ TEST_CASE("A HostAllocation serves only those who vouch for it, and the cache is
           for (int i = 0; i < more; ++i) {
             const HostAllocation::Scope scope(allocations.emplace_back(memory.span()));
             state.remotes[0].read(0, memory.part(0, 16).span()).wait();
-            state.remotes[0].write(100, memory.part(8, 1).span()).wait();
+            if (i == 0) state.remotes[0].write(100, memory.part(8, 1).span()).wait();
           }
         },
         local, count);

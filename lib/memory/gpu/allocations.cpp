@@ -18,7 +18,7 @@ std::uint64_t fold_id(std::uint64_t sum, std::uint64_t id) {
 }
 
 std::optional<AllocationFacts> find_allocation(Driver& driver, const std::byte* data,
-                                                std::uint64_t size) {
+                                               std::uint64_t size) {
   AllocationFacts found;
   std::uintptr_t next = address_of(data);
   while (next < address_of(data) + size) {
@@ -77,7 +77,7 @@ Share Allocations::share(const std::byte* data, std::uint64_t size) {
 }
 
 std::optional<AllocationFacts> Allocations::find(const std::byte* data,
-                                                  std::uint64_t size) const noexcept {
+                                                 std::uint64_t size) const noexcept {
   try {
     return context_.is_alive() ? find_allocation(*context_.enter(), data, size) : std::nullopt;
   } catch (const std::exception&) {

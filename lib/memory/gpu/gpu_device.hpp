@@ -65,7 +65,7 @@ class GpuDevice final : public Device {
 
   std::string bus_id() override { return bus_id_; }
   std::optional<AllocationFacts> allocation_of(const std::byte* data,
-                                                std::uint64_t size) noexcept override {
+                                               std::uint64_t size) noexcept override {
     return allocations_.find(data, size);
   }
   void prepare_for_rdma(const std::byte* data, std::uint64_t /*size*/) override {

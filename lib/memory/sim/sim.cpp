@@ -77,7 +77,7 @@ class SimDevice final : public Device {
 
   std::string bus_id() override { return bus_id_; }
   std::optional<AllocationFacts> allocation_of(const std::byte* data,
-                                                std::uint64_t size) noexcept override {
+                                               std::uint64_t size) noexcept override {
     return space_.describe(data, size);
   }
   void prepare_for_rdma(const std::byte* /*data*/, std::uint64_t /*size*/) override {}
