@@ -7,7 +7,6 @@
 #include "base/error.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
-#include "fabric/parameters.hpp"
 #include "fabric/socket_hooks.hpp"
 
 namespace yonder::fabric {
@@ -53,7 +52,6 @@ Libfabric load() {
       .dupinfo = find<decltype(&fi_dupinfo)>(handle, "fi_dupinfo"),
       .fabric = find<decltype(&fi_fabric)>(handle, "fi_fabric"),
       .strerror = find<decltype(&fi_strerror)>(handle, "fi_strerror"),
-      .param_get = find<decltype(Libfabric::param_get)>(handle, "fi_param_get"),
       .version = version,
       .api_version = std::min(version, wanted_api_version),
   };
@@ -63,9 +61,7 @@ base::PerProcess<base::Mutex> discovery_mutex;
 
 }  // namespace
 
-DiscoveryLock::DiscoveryLock() : lock_(discovery_mutex.get()) { held_ = true; }
-
-DiscoveryLock::~DiscoveryLock() { held_ = false; }
+DiscoveryLock::DiscoveryLock() : lock_(discovery_mutex.get()) {}
 
 const Libfabric& library() {
   static const Libfabric loaded = load();

@@ -10,6 +10,7 @@
 
 #include "base/mutex.hpp"
 #include "base/signals.hpp"
+#include "fabric/parameters.hpp"
 #include "yonder/error.hpp"
 
 namespace yonder::fabric {
@@ -24,7 +25,6 @@ struct Libfabric {
   decltype(&fi_dupinfo) dupinfo;
   decltype(&fi_fabric) fabric;
   decltype(&fi_strerror) strerror;
-  int (*param_get)(void* provider, const char* name, void* value);
   std::uint32_t version;      ///< The version of the loaded library.
   std::uint32_t api_version;  ///< The version to request.
 };
@@ -47,17 +47,11 @@ const Libfabric& library();
 class DiscoveryLock {
  public:
   DiscoveryLock();
-  DiscoveryLock(const DiscoveryLock&) = delete;
-  DiscoveryLock& operator=(const DiscoveryLock&) = delete;
-  ~DiscoveryLock();
-
-  /// Whether this thread holds it.
-  static bool is_held() { return held_; }
 
  private:
-  static inline thread_local bool held_ = false;
   base::SignalGuard signals_;
   base::Lock<base::Mutex> lock_;
+  OwnParameters parameters_;
 };
 
 /// Formats a version, such as "1.17".

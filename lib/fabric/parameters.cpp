@@ -1,5 +1,6 @@
 #include "fabric/parameters.hpp"
 
+#include <dlfcn.h>
 #include <sys/utsname.h>
 
 #include <algorithm>
@@ -10,7 +11,6 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "fabric/library.hpp"
 #include "fabric/redirect.hpp"
 #include "fabric/socket_hooks.hpp"
 
@@ -113,6 +113,9 @@ constexpr auto parameter_table = std::to_array<Parameter>({
 
 enum class Standing : std::uint8_t { unused, offered, taken };
 
+using ParamGet = int(void* provider, const char* name, void* value);
+
+std::atomic<ParamGet*> param_get = nullptr;
 std::array<std::atomic<Standing>, parameter_table.size()> standings;
 /// FI_PROVIDER as libfabric needs it: without blanks, and null in place of an empty list.
 std::atomic<const std::string*> tidy_provider_filter = nullptr;
@@ -120,7 +123,7 @@ std::atomic<const std::string*> tidy_provider_filter = nullptr;
 // NOLINTBEGIN(concurrency-mt-unsafe,*-const-cast): it stands in for getenv
 char* read_parameter(const char* name) {
   char* const users_value = getenv(name);
-  if (!DiscoveryLock::is_held() && !OwnSockets::is_marked()) {
+  if (!OwnParameters::are_in_force() && !OwnSockets::is_marked()) {
     return users_value;
   }
   const std::string_view variable = name;
@@ -146,7 +149,9 @@ bool was_taken(std::string_view variable) {
 /// Returns a core parameter as the user set it, in the environment or in libfabric.conf.
 template <typename Value>
 Value users_choice(const char* name, Value otherwise) {
-  library().param_get(nullptr, name, static_cast<void*>(&otherwise));
+  if (ParamGet* const get = param_get) {
+    get(nullptr, name, static_cast<void*>(&otherwise));
+  }
   return otherwise;
 }
 
@@ -201,6 +206,7 @@ void choose_parameters() {
 }
 
 void hook_parameters(void* handle) noexcept {
+  param_get = reinterpret_cast<ParamGet*>(dlsym(handle, "fi_param_get"));
   redirect_imports(handle, [](std::string_view name) {
     return name == "getenv" ? reinterpret_cast<void*>(&read_parameter) : nullptr;
   });

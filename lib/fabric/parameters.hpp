@@ -15,6 +15,21 @@ void choose_parameters();
 /// Makes the library behind `handle` see the chosen parameters.
 void hook_parameters(void* handle) noexcept;
 
+/// While this lives, libfabric sees Yonder's parameters in this thread, as it does under
+/// OwnSockets. It does not nest.
+class OwnParameters {
+ public:
+  OwnParameters() { in_force_ = true; }
+  OwnParameters(const OwnParameters&) = delete;
+  OwnParameters& operator=(const OwnParameters&) = delete;
+  ~OwnParameters() { in_force_ = false; }
+
+  static bool are_in_force() { return in_force_; }
+
+ private:
+  static inline thread_local bool in_force_ = false;
+};
+
 // Call the rest only after providers have been discovered, because libfabric starts then.
 
 /// A parameter that libfabric has taken from Yonder, and that holds for its other users too.

@@ -9,6 +9,7 @@
 #include "base/executor.hpp"
 #include "base/process.hpp"
 #include "base/thread.hpp"
+#include "memory/gpu/context.hpp"
 #include "memory/range.hpp"
 
 namespace yonder::path {
@@ -90,7 +91,8 @@ class AllocationCache {
       return false;
     }
     const auto allocation = range.device->allocation_of(range.data, range.size);
-    return !allocation || allocation->id != entry.key.id;
+    // During exit() no allocation is found, but libfabric may be gone too.
+    return allocation ? allocation->id != entry.key.id : !memory::gpu::is_exiting();
   }
 
   void take(const Key& key, Entries& into) REQUIRES(mutex_) {

@@ -21,6 +21,7 @@
 
 #include "support/providers.hpp"
 #include "support/stream_jobs.hpp"
+#include "support/strict.hpp"
 #include "support/suite.hpp"
 #include "support/usage.hpp"
 
@@ -286,6 +287,7 @@ void make_news(ContextOptions options) {
 std::string standard_error_of(const std::function<void()>& action) {
   const int usual = dup(STDERR_FILENO);
   const int file = memfd_create("standard error", MFD_CLOEXEC);
+  if (usual < 0 || file < 0) throw std::runtime_error("there is no descriptor left");
   dup2(file, STDERR_FILENO);
   const Outcome outcome = outcome_of(action);
   dup2(usual, STDERR_FILENO);
@@ -431,6 +433,18 @@ TEST_CASE("libfabric's cache is turned off only where verbs needs that", "[guest
     CHECK(footprint.has_read("use_srx=1"));
     CHECK_FALSE(footprint.others_see_rxm_setting);
   }
+}
+
+TEST_CASE("A setting that weakens a promise is logged", "[guest][own-providers]") {
+  const auto warns = [](const std::string& provider, Environment settings, const char* text) {
+    settings.insert({"SYSFS_PATH", "/nonexistent"});
+    return log_of(*imitating(provider, settings), "warn", false).find(text) != std::string::npos;
+  };
+  const Environment uncached{{"FI_MR_CACHE_MAX_COUNT", "0"}};
+  CHECK(warns("verbs", {}, "write to a read-only region"));
+  CHECK_FALSE(warns("verbs", uncached, "write to a read-only region"));
+  CHECK(warns("cxi", uncached, "GPU memory is staged"));
+  CHECK_FALSE(warns("cxi", {}, "GPU memory is staged"));
 }
 
 TEST_CASE("A bad YONDER_PROVIDER_SETTINGS is refused by name", "[guest][errors]") {

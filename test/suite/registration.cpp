@@ -69,7 +69,7 @@ Path require_bytes(const Transfer& transfer, ConstSpan memory, Pattern expected)
 
 /// An owner and a user on a provider that looks like a NIC's. The user has opened the region.
 struct CountedPair {
-  explicit CountedPair(const std::string& provider, Environment settings = {},
+  explicit CountedPair(const std::string& provider, const Environment& settings = {},
                        Memory memory = Memory::host())
       : owned{memory, kCountedBytes},
         owner(imitating(provider, without_limits(settings)), on_one_lane(listening())),

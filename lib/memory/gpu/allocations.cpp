@@ -29,7 +29,7 @@ std::optional<AllocationFacts> find_allocation(Driver& driver, const std::byte* 
     if (!id) {
       return std::nullopt;
     }
-    if (found.data == nullptr) {
+    if (found.size == 0) {
       found.data = const_cast<std::byte*>(data) - (next - range->start);  // NOLINT(*-const-cast)
     }
     found.size = end - address_of(found.data);
