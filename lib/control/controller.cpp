@@ -98,14 +98,6 @@ void Controller::connect(const std::shared_ptr<Session>& session, Duration timeo
   });
 }
 
-void Controller::open_lanes(const std::shared_ptr<Session>& session) {
-  reactor_.post([session] {
-    for (unsigned index = 1; index < session->terms().lanes && !session->closed(); ++index) {
-      dial_lane(session, index);
-    }
-  });
-}
-
 void Controller::ask_permit(const std::shared_ptr<Session>& writer,
                             std::vector<base::Secret> given_up) {
   writer->writer().has_asked = true;

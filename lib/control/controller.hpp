@@ -23,8 +23,6 @@ class Controller {
   std::string listen(std::string_view address, SessionFactory make_session);
   /// Starts to connect a new session.
   void connect(const std::shared_ptr<Session>& session, Duration timeout);
-  /// Starts to connect the other lanes of a session that this side dialed.
-  void open_lanes(const std::shared_ptr<Session>& session);
   void ask_permit(const std::shared_ptr<Session>& writer, std::vector<base::Secret> given_up);
   /// Closes all sessions, and joins the thread.
   void stop() noexcept EXCLUDES(mutex_);

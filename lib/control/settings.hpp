@@ -15,11 +15,6 @@ namespace yonder::control {
 struct Settings {
   explicit Settings(const ContextOptions& options);
 
-  /// Returns the NIC that a lane uses, or "" for the control connection's interface.
-  [[nodiscard]] std::string nic(unsigned lane) const {
-    return nics.empty() ? "" : nics[lane % nics.size()];
-  }
-
   std::vector<std::string> nics;
   std::string token;
   bool insecure;
