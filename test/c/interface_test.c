@@ -84,6 +84,27 @@ static void test_structs_of_other_releases(void) {
   CHECK(shorter.failed == 77);
 }
 
+static void test_options_for_containers(void) {
+  YONDER_STRUCT(yonder_context_options, options);
+  yonder_context* context = NULL;
+  options.listen = "127.0.0.1:0";
+  options.advertise = "owner.test:80";
+  OK(yonder_context_create(&options, &context));
+  CHECK(strcmp(yonder_context_address(context), "owner.test:80") == 0);
+  yonder_context_destroy(context);
+  options.local_directory = "/dev/null";
+  CHECK(yonder_context_create(&options, &context) == YONDER_ERROR_INVALID_ARGUMENT);
+  CHECK(strstr(yonder_last_error(), "local_directory") != NULL);
+  options.data_ports = "9-1";
+  CHECK(yonder_context_create(&options, &context) == YONDER_ERROR_INVALID_ARGUMENT);
+  CHECK(strstr(yonder_last_error(), "data_ports") != NULL);
+  /* Release 0.1's struct ends before all three. */
+  options.struct_size = offsetof(yonder_context_options, advertise);
+  OK(yonder_context_create(&options, &context));
+  CHECK(strncmp(yonder_context_address(context), "127.0.0.1:", 10) == 0);
+  yonder_context_destroy(context);
+}
+
 static void test_mistakes(void) {
   yonder_remote* remote = NULL;
   CHECK(yonder_open(scene.peer, "absent", &remote) == YONDER_ERROR_NOT_FOUND && remote == NULL);
@@ -306,6 +327,7 @@ static void end_scene(void) {
 int main(void) {
   set_scene();
   test_structs_of_other_releases();
+  test_options_for_containers();
   test_mistakes();
   test_memory();
   test_descriptors();

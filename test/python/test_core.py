@@ -14,6 +14,7 @@ import threading
 import time
 import unittest
 import weakref
+from pathlib import Path
 
 from pair import TIMEOUT, PairTest
 
@@ -34,6 +35,13 @@ class CoreTest(PairTest):
                 self.assertIn(read.path.route, str(read.path))
         moved = sum(size for _, size in self.peer.counters().by_route.values())
         self.assertEqual(moved, 301_000 * len(yonder.available_memory()))
+
+    def test_options_for_containers_reach_the_library(self):
+        with yonder.Context("127.0.0.1:0", advertise="owner.test:80") as context:
+            self.assertEqual(context.address, "owner.test:80")
+        for name, value in ("data_ports", 70000), ("local_directory", Path(os.devnull)):
+            with self.subTest(name), self.assertRaisesRegex(ValueError, f"option {name}: '{value}'"):
+                yonder.Context(**{name: value})
 
     def test_descriptors_and_errors_pickle(self):
         descriptor = self.owner.expose("w\udcff\n", array.array("f", [1, 2])).descriptor

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace yonder::test {
 
@@ -25,5 +26,15 @@ class LoopbackSocket {
 };
 
 bool has_ipv6_loopback();
+
+/// Returns a blocking socket that is connected to that IPv4 address, or -1.
+int dial(const std::string& host, int port);
+
+/// Relays each connection to one IPv4 address and port on to another, as `docker -p` does, until
+/// the process ends.
+void forward_port(const std::string& host, int port, const std::string& to_host, int to_port);
+
+/// The IPv4 ports on which anything listens in this process's network.
+std::vector<int> listening_ports();
 
 }  // namespace yonder::test
