@@ -109,7 +109,6 @@ yonder_lib = build_target(
     'control/imports.cpp',
     'control/lane_map.cpp',
     'control/local_peer.cpp',
-    'control/local_socket.cpp',
     'control/negotiation.cpp',
     'control/node.cpp',
     'control/proof.cpp',

@@ -72,7 +72,8 @@ std::shared_ptr<Terms> Handshake::propose() const {
   terms->address_text = other_end.text();
   try {
     if (node.wants_local()) {
-      terms->control_page.emplace(challenges.control_page_name(role, own_end, other_end));
+      terms->control_page.emplace(challenges.control_page_name(role, own_end, other_end),
+                                  node.settings().local_directory);
     }
   } catch (const Error& failure) {
     terms->no_local_reason = base::reason("no local path: ", failure.what());
@@ -104,7 +105,8 @@ void Handshake::agree(Terms& terms, const wire::Profile& theirs) const {
   } else if (terms.control_page && theirs.page.pid != 0) {
     try {
       terms.local_peer.emplace(theirs.page,
-                               challenges.control_page_name(opposite(role), other_end, own_end));
+                               challenges.control_page_name(opposite(role), other_end, own_end),
+                               node.settings().local_directory);
     } catch (const Error& failure) {
       terms.no_local_reason = base::reason("no local path: ", failure.what());
     }

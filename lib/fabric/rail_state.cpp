@@ -39,7 +39,7 @@ std::string cause_of(const Entry& failure, Explain explain) {
 
 }  // namespace
 
-RailState::Setup::Setup(RailState& rail) {
+RailState::Setup::Setup(RailState& rail) : own_sockets_(rail.provider.offer.name) {
   if (!rail.quirks.sets_up_beside_polling) {
     exclusive_.emplace(rail.setup_mutex);
     pause_.emplace(rail.gate);
@@ -174,10 +174,6 @@ void RailState::on_data_port(const std::function<void(fi_info&)>& open) {
 int RailState::name_limit(int result) const {
   if (result == -FI_EADDRINUSE) {
     base::fail(ErrorCode::address_in_use, provider.offer.name, " found its port in use");
-  }
-  if (result == -FI_ENOSPC && provider.offer.host_only()) {
-    base::fail(ErrorCode::out_of_resources,
-               "/dev/shm has no room for another shm connection; enlarge it (Docker: --shm-size)");
   }
   if ((result == -FI_ENOMEM || result == -FI_ENOSPC) && provider.offer.is_rdma) {
     base::fail(ErrorCode::out_of_resources, provider.nic.name,

@@ -55,7 +55,9 @@ strict = {
 strict_with_hmem = strict + {'YONDER_TEST_EXPECT_DIRECT': '1'}
 
 foreach profile : ['verbs', 'efa', 'cxi']
-  run = {'env': strict_with_hmem + {'FI_STRICT_PROFILE': profile}, 'filter': briefer}
+  # Under the NIC's own name, Yonder treats it as that NIC.
+  imitation = {'FI_STRICT_PROFILE': profile, 'FI_STRICT_NAME': profile, 'FI_PROVIDER': profile}
+  run = {'env': strict_with_hmem + imitation + {'FI_STRICT_NICS': 'nic0'}, 'filter': briefer}
   runs += {'strict:' + profile: profile == 'verbs' ? run : run + {'quick': essentials}}
 endforeach
 
@@ -68,6 +70,16 @@ runs += {
     },
     'filter': briefest,
     'quick': essentials,
+  },
+  'strict:two-nics': {
+    'env': strict_with_hmem + {
+      'FI_STRICT_PROFILE': 'cxi',
+      'FI_STRICT_NAME': 'cxi',
+      'FI_PROVIDER': 'cxi',
+      'FI_STRICT_NICS': 'nic0,nic1',
+    },
+    'filter': briefer,
+    'quick': '[core],[chaos]',
   },
   'strict:tiny-limits': {
     'env': strict + {
