@@ -270,7 +270,7 @@ TEST_CASE("Posting and waiting allocate nothing once warm", "[handles][allocatio
   each_memory([](Memory memory) {
     if (!counts_allocations()) return skip("a sanitizer has taken operator new");
     // A waiting caller runs the provider's code too, and this one is written in C++.
-    if (variable("FI_PROVIDER") == "strict") return skip("the strict provider calls operator new");
+    if (runs_on_strict()) return skip("the strict provider calls operator new");
     const Link link;
     const RemoteRegion remote = link.share("data", {memory, 256 * kKiB});
     const Block local(link.context, {memory, remote.size()});

@@ -54,11 +54,20 @@ strict = {
 }
 strict_with_hmem = strict + {'YONDER_TEST_EXPECT_DIRECT': '1'}
 
-foreach profile : ['verbs', 'efa', 'cxi']
-  # Under the NIC's own name, Yonder treats it as that NIC.
-  imitation = {'FI_STRICT_PROFILE': profile, 'FI_STRICT_NAME': profile, 'FI_PROVIDER': profile}
-  run = {'env': strict_with_hmem + imitation + {'FI_STRICT_NICS': 'nic0'}, 'filter': briefer}
-  runs += {'strict:' + profile: profile == 'verbs' ? run : run + {'quick': essentials}}
+runs += {
+  'strict:verbs': {'env': strict_with_hmem + {'FI_STRICT_PROFILE': 'verbs'}, 'filter': briefer},
+}
+# Under a NIC's own name, Yonder treats the strict provider as that NIC.
+foreach label, nics : {'efa': 'nic0', 'cxi': 'nic0', 'cxi, two NICs': 'nic0,nic1'}
+  name = label.split(',')[0]
+  imitation = {'FI_PROVIDER': name, 'FI_STRICT_NAME': name, 'FI_STRICT_PROFILE': name}
+  runs += {
+    'strict:' + label: {
+      'env': strict_with_hmem + imitation + {'FI_STRICT_NICS': nics},
+      'filter': briefer,
+      'quick': label == name ? essentials : '[core],[chaos]',
+    },
+  }
 endforeach
 
 runs += {
@@ -70,16 +79,6 @@ runs += {
     },
     'filter': briefest,
     'quick': essentials,
-  },
-  'strict:two-nics': {
-    'env': strict_with_hmem + {
-      'FI_STRICT_PROFILE': 'cxi',
-      'FI_STRICT_NAME': 'cxi',
-      'FI_PROVIDER': 'cxi',
-      'FI_STRICT_NICS': 'nic0,nic1',
-    },
-    'filter': briefer,
-    'quick': '[core],[chaos]',
   },
   'strict:tiny-limits': {
     'env': strict + {

@@ -17,7 +17,7 @@ std::optional<Route> route_due(Memory memory) {
   if (local_path_is_on()) return Route::local;
   if (memory == Memory::host()) return Route::direct;
   // Only the strict provider can take simulated memory.
-  if (memory == Memory::sim() && variable("FI_PROVIDER") != "strict") return Route::staged;
+  if (memory == Memory::sim() && !runs_on_strict()) return Route::staged;
   if (variable("YONDER_TEST_EXPECT_DIRECT") == "1") return Route::direct;
   if (runs_on_socket_provider()) return Route::staged;
   return std::nullopt;

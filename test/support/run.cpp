@@ -15,7 +15,7 @@ constexpr int kSkippedStatus = 77;
 bool provider_is_missing() {
   const std::string provider = variable("FI_PROVIDER");
   // The strict provider is built with the suite, so its absence is a failure.
-  if (provider.empty() || provider == "strict") return false;
+  if (provider.empty() || runs_on_strict()) return false;
   try {
     const Link link;
     return false;

@@ -25,6 +25,10 @@ bool local_path_is_on() {
   return choice.empty() ? variable("FI_PROVIDER").empty() : choice == "on";
 }
 
+bool runs_on_strict() {
+  return variable("FI_PROVIDER") == "strict" || !variable("FI_STRICT_NAME").empty();
+}
+
 bool runs_on_socket_provider() {
   const std::string provider = variable("FI_PROVIDER");
   return !local_path_is_on() &&

@@ -27,6 +27,8 @@ Duration hang_timeout();
 Duration injected_delay();
 
 bool local_path_is_on();
+/// Whether the provider is the strict one, under any name.
+bool runs_on_strict();
 /// Whether bytes move only while the owner's process runs, and never straight to a device.
 bool runs_on_socket_provider();
 /// Returns the memory to write from if the owner is to give up the writer while it is frozen.
