@@ -15,6 +15,10 @@ constexpr int kCxiSetMatchEvents = kCxiCommands + 3;
 constexpr int kCxiSetOptimizedRegions = kCxiCommands + 5;
 constexpr int kCxiSetKeyCache = kCxiCommands + 7;
 
+std::size_t tx_size_of(const fi_info& info) {
+  return info.tx_attr == nullptr ? 0 : info.tx_attr->size;
+}
+
 int register_slowly(fid* domain, const fi_mr_attr* attributes, std::uint64_t flags,
                     fid_mr** result) {
   const Settings& settings = Domain::from(domain).settings();
@@ -78,6 +82,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
     : Object(fabric.lock(), FI_CLASS_DOMAIN, context, domain_ops().fid),
       fabric_(fabric),
       settings_(narrowed(read_settings(), info)),
+      tx_size_(tx_size_of(info)),
       network_(fabric.tcp(), info, Nic::of(info, settings_)) {
   fid()->ops = &domain_ops().domain;
   fid()->mr = &domain_ops().mr;
@@ -126,6 +131,10 @@ int Domain::open_completion_queue(fi_cq_attr* attributes, fid_cq** result, void*
 }
 
 int Domain::open_endpoint(fi_info* info, fid_ep** result, void* context) {
+  if (settings_.domain_limits_tx_size && tx_size_of(*info) > tx_size_) {
+    refuse(-FI_ENODATA, join("fi_endpoint asks for a transmit queue of ", tx_size_of(*info),
+                             ", but on verbs the ", tx_size_, " given to fi_domain are the limit"));
+  }
   if (info->ep_attr->type == FI_EP_MSG && settings_.offers_msg) {
     return hand_over<ConnectedEndpoint>(result, *this, *info, context);
   }

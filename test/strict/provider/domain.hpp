@@ -43,6 +43,7 @@ class Domain : public Object<Domain, fid_domain> {
  private:
   Use<Fabric> fabric_;
   Settings settings_;
+  std::size_t tx_size_;
   Faults faults_{settings_};
   Keys keys_{settings_};
   RegionTable regions_{settings_};

@@ -87,6 +87,7 @@ bool set_profile(Text text, Settings& settings) {
                 .delivery_complete = false,
                 .disconnect_on_error = true,
                 .only_eio = true,
+                .domain_limits_tx_size = true,
                 .key_size = 4,
                 .max_msg_size = std::size_t{1} << 30,
                 .tx_size = 384,

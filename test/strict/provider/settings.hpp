@@ -35,6 +35,7 @@ struct Settings {
   bool wait_fd = true;
   bool disconnect_on_error = false;
   bool only_eio = false;
+  bool domain_limits_tx_size = false;
   bool cxi_controls = false;
   Dmabuf dmabuf = Dmabuf::on;
   bool abort_on_breach = true;

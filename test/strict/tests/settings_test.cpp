@@ -117,6 +117,16 @@ TEST_CASE("Hints raise the transmit queue, and an endpoint gets the size of its 
   CHECK(posted == 3000);
 }
 
+TEST_CASE("On verbs, an endpoint's transmit queue is no larger than its domain's") {
+  configure("PROFILE=verbs");
+  Node node(FI_EP_MSG);
+  CHECK_NOTHROW(node.open_endpoint(*node.info));
+  ++node.info->tx_attr->size;
+  const std::string text = stderr_of(
+      [&] { CHECK_THROWS_WITH(node.open_endpoint(*node.info), fi_strerror(FI_ENODATA)); });
+  CHECK(text.find("the 384 given to fi_domain") != std::string::npos);
+}
+
 TEST_CASE("Hints without FI_RX_CQ_DATA get no CQ data") {
   configure("RX_CQ_DATA=1");
   const auto hints = make_hints();
