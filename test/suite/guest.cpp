@@ -21,6 +21,7 @@
 
 #include "support/providers.hpp"
 #include "support/stream_jobs.hpp"
+#include "support/strict.hpp"
 #include "support/suite.hpp"
 #include "support/usage.hpp"
 
@@ -286,6 +287,7 @@ void make_news(ContextOptions options) {
 std::string standard_error_of(const std::function<void()>& action) {
   const int usual = dup(STDERR_FILENO);
   const int file = memfd_create("standard error", MFD_CLOEXEC);
+  if (usual < 0 || file < 0) throw std::runtime_error("there is no descriptor left");
   dup2(file, STDERR_FILENO);
   const Outcome outcome = outcome_of(action);
   dup2(usual, STDERR_FILENO);
@@ -433,6 +435,24 @@ TEST_CASE("libfabric's cache is turned off only where verbs needs that", "[guest
   }
 }
 
+TEST_CASE("A setting that weakens a promise is logged", "[guest][own-providers]") {
+  const auto warns = [](const std::string& provider, Environment settings, const char* text) {
+    settings.insert({"SYSFS_PATH", "/nonexistent"});
+    return log_of(*imitating(provider, settings), "warn", false).find(text) != std::string::npos;
+  };
+  const Environment uncached{{"FI_MR_CACHE_MAX_COUNT", "0"}};
+  CHECK(warns("verbs", {}, "write to a read-only region"));
+  CHECK_FALSE(warns("verbs", uncached, "write to a read-only region"));
+  CHECK(warns("cxi", uncached, "GPU memory is staged"));
+  CHECK_FALSE(warns("cxi", {}, "GPU memory is staged"));
+}
+
+TEST_CASE("A bad YONDER_PROVIDER_SETTINGS is refused by name", "[guest][errors]") {
+  const Outcome outcome = OUTCOME(Partner(child_with({{"YONDER_PROVIDER_SETTINGS", "some"}})));
+  CHECK(outcome == ErrorCode::invalid_argument);
+  CHECK(outcome.mentions("YONDER_PROVIDER_SETTINGS is 'some'"));
+}
+
 TEST_CASE("cxi is made safe for forks only on an old kernel", "[guest][own-providers]") {
   using Variables = std::vector<std::string>;
   CHECK(Footprint({"cxi"}, {}, true).new_variables == Variables{"CXI_FORK_SAFE=1"});
@@ -453,8 +473,6 @@ TEST_CASE("A bad value in the environment is refused by name", "[guest][errors]"
         name, value);
   };
   const std::vector<std::pair<std::string, std::string>> bad{
-      // This one is read only until libfabric has been loaded, so it comes first.
-      {"YONDER_PROVIDER_SETTINGS", "some"},
       {"YONDER_LOG", "loud"},       {"YONDER_LOCAL", "maybe"},
       {"YONDER_INSECURE", "2"},     {"YONDER_LANES", "many"},
       {"YONDER_LANES", "-1"},       {"YONDER_LANES", "99999999999999999999"},
