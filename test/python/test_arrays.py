@@ -212,22 +212,30 @@ class KeptRegistrations(PairTest):
 
     def test_a_tensor_that_may_have_moved_is_registered_again(self):
         torch = require("torch")
-        tensor = torch.zeros(self.SIZE // 2, dtype=torch.uint8)
+        # malloc maps this much afresh each time, usually where it has just unmapped as much.
+        large = 64 << 20
+        tensor = torch.empty(self.SIZE, dtype=torch.uint8)
 
         def empty_and_refill():
             storage = getattr(tensor, "untyped_storage", tensor.storage)()
             storage.resize_(0)
-            storage.resize_(self.SIZE)
+            storage.resize_(large)
 
         def replace_twice():
-            tensor.set_(torch.zeros(0, dtype=torch.uint8))
-            tensor.set_(torch.zeros(self.SIZE, dtype=torch.uint8))
+            tensor.set_(torch.empty(0, dtype=torch.uint8))
+            tensor.set_(torch.empty(large, dtype=torch.uint8))
 
         self.assertEqual(self.cost_of_reading(tensor, tensor[7:]), 1)
-        for move in [lambda: tensor.resize_(self.SIZE)] + [empty_and_refill, replace_twice] * 3:
+        reusing_moves = set()
+        for move in [lambda: tensor.resize_(large)] + [empty_and_refill, replace_twice] * 4:
+            address = tensor.data_ptr()
             move()
-            self.assertEqual(self.cost_of_reading(tensor, tensor), 1)
-            self.assertEqual(bytes(tensor.tolist()), self.source)
+            if tensor.data_ptr() == address:
+                reusing_moves.add(move)
+            self.assertEqual(self.cost_of_reading(tensor[: self.SIZE], tensor[: self.SIZE]), 1)
+            self.assertEqual(ctypes.string_at(tensor.data_ptr(), self.SIZE), self.source)
+        if len(reusing_moves) < 2:
+            self.skipTest("the allocator did not give an address out again")
 
     def test_memory_that_can_move_unseen_is_registered_each_time(self):
         numpy, torch = require("numpy"), require("torch")
