@@ -40,7 +40,10 @@ class CoreTest(PairTest):
         with yonder.Context("127.0.0.1:0", advertise="owner.test:80") as context:
             self.assertEqual(context.address, "owner.test:80")
         for name, value in ("data_ports", 70000), ("local_directory", Path(os.devnull)):
-            with self.subTest(name), self.assertRaisesRegex(ValueError, f"option {name}: '{value}'"):
+            with (
+                self.subTest(name),
+                self.assertRaisesRegex(ValueError, f"option {name}: '{value}'"),
+            ):
                 yonder.Context(**{name: value})
 
     def test_descriptors_and_errors_pickle(self):
