@@ -17,7 +17,7 @@
 
 #include "base/fd.hpp"
 #include "base/fork.hpp"
-#include "fabric/socket_hooks.hpp"
+#include "fabric/own_sockets.hpp"
 
 namespace yonder::fabric {
 namespace {

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <optional>
-#include <string_view>
-#include <utility>
+#include "fabric/own_sockets.hpp"
 
 // libfabric gives no access to its sockets, so its imports of the calls that make them are
 // redirected.
@@ -12,27 +10,5 @@ namespace yonder::fabric {
 /// program that the application starts keeps no port or connection. Where the system forbids the
 /// redirection, nothing changes.
 void hook_sockets(void* handle) noexcept;
-
-/// While this lives, the TCP sockets that libfabric opens in this thread are Yonder's. Those stay
-/// out of forked children. Closing one resets it, so the kernel never resends a failed write.
-class OwnSockets {
- public:
-  /// Calls that open an endpoint or listen must name the provider. That is what keeps strangers
-  /// from its ports, and what gives shm's segments their names.
-  explicit OwnSockets(std::string_view provider) : before_(std::exchange(mark_, provider)) {}
-  /// This keeps the provider that an enclosing one has named.
-  OwnSockets() : OwnSockets(provider()) {}
-  OwnSockets(const OwnSockets&) = delete;
-  OwnSockets& operator=(const OwnSockets&) = delete;
-  ~OwnSockets() { mark_ = before_; }
-
-  static bool is_marked() { return mark_.has_value(); }
-  /// Returns "" if none is named.
-  static std::string_view provider() { return mark_.value_or(""); }
-
- private:
-  static inline thread_local std::optional<std::string_view> mark_;
-  std::optional<std::string_view> before_;
-};
 
 }  // namespace yonder::fabric
