@@ -236,18 +236,6 @@ TEST_CASE("A wildcard listener gives an address that other hosts reach",
     return skip(why_not);
   const ContextOptions anywhere = with_token(listening_on("0.0.0.0:7471"), "secret");
 
-  SECTION("the default route with the lowest metric") {
-    configure_network(
-        *first,
-        "route add default via 192.0.2.2 metric 20\nroute add default via 192.0.2.6 metric 9");
-    const Partner owner(std::move(first), anywhere);
-    CHECK(owner.address() == "192.0.2.5:7471");
-    const BlockSpec owned{Memory::host(), 5001};
-    owner.expose("data", owned);
-    const Partner reader(std::move(second), with_token(connecting(), "secret"));
-    reader.connect(owner.address());
-    CHECK_NOTHROW(reader.read("data", Memory::host(), owned.contents));
-  }
   SECTION("no route, and a bridge for containers") {
     configure_network(*first,
                       "link set rail0 down\nlink set rail0 name docker0\nlink set docker0 up");
@@ -267,6 +255,18 @@ TEST_CASE("A wildcard listener gives an address that other hosts reach",
     CHECK(address_in(*first, listening_on("[::]:7471")) == "192.0.2.1:7471");
     configure_network(*first, "address add 2001:db8::1/64 dev rail1 nodad");
     CHECK(address_in(*first, listening_on("[::]:7471")) == "[2001:db8::1]:7471");
+  }
+  SECTION("the default route with the lowest metric") {
+    configure_network(
+        *first,
+        "route add default via 192.0.2.2 metric 20\nroute add default via 192.0.2.6 metric 9");
+    const Partner owner(std::move(first), anywhere);
+    CHECK(owner.address() == "192.0.2.5:7471");
+    const BlockSpec owned{Memory::host(), 5001};
+    owner.expose("data", owned);
+    const Partner reader(std::move(second), with_token(connecting(), "secret"));
+    reader.connect(owner.address());
+    CHECK_NOTHROW(reader.read("data", Memory::host(), owned.contents));
   }
 }
 

@@ -18,6 +18,7 @@ int pretended_cores = 0;
 
 }  // namespace
 
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's are reserved
 extern "C" [[gnu::visibility("default")]] int sched_getaffinity(pid_t pid, std::size_t size,
                                                                 cpu_set_t* cores) noexcept {
   std::memset(cores, 0, size);
