@@ -20,8 +20,8 @@ struct NicChoice {
 /// each context takes over the port of the last, so that one port is enough behind NAT.
 class Listener {
  public:
-  Listener(ContextOptions options, NicChoice choice, std::optional<Host>& host)
-      : choice_(std::move(choice)), host_(host), context_(open(std::move(options))) {
+  Listener(const ContextOptions& options, NicChoice choice, std::optional<Host>& host)
+      : choice_(std::move(choice)), host_(host), context_(open(options)) {
     marker_ = context_.expose_all(std::array{RegionSpec{
         std::string(doctor_marker), {}, Access::read, std::string(protocol_tag) + choice_.nic}});
   }
@@ -48,7 +48,7 @@ class Listener {
   }
 
  private:
-  Context open(ContextOptions options) {
+  Context open(const ContextOptions& options) {
     if (!choice_.nic.empty()) {
       try {
         ContextOptions on_one_nic = options;

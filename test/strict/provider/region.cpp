@@ -76,6 +76,7 @@ iovec registered_range(const fi_mr_attr& attributes, std::uint64_t flags) {
     return *attributes.mr_iov;
   }
   const DmabufRange& range = dmabuf_of(attributes);
+  // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the flag says it is no iovec
   return {range.base + range.offset, range.size};
 }
 

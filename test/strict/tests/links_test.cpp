@@ -15,7 +15,7 @@ class Outage {
   Outage(const char* nic, const char* state) : nic_(nic) { set_link(nic, state); }
   Outage(const Outage&) = delete;
   Outage& operator=(const Outage&) = delete;
-  ~Outage() { end(); }
+  ~Outage() { end(); }  // NOLINT(bugprone-exception-escape): the constructor has found the function
 
   void end() const { set_link(nic_, "up"); }
 

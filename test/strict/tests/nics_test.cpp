@@ -12,7 +12,8 @@ namespace strict_test {
 namespace {
 
 TEST_CASE("renamed", "[.]") {
-  const std::string name = std::getenv("FI_STRICT_NAME");
+  const char* const variable = std::getenv("FI_STRICT_NAME");
+  const std::string name = variable == nullptr ? "strict" : variable;
   fi_info* found = nullptr;
   REQUIRE(fi_getinfo(FI_VERSION(1, 17), "127.0.0.1", nullptr, FI_SOURCE, nullptr, &found) == 0);
   const Owned<fi_info> list(found);
