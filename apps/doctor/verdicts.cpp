@@ -363,8 +363,9 @@ class Judge {
     for (const Trial& trial : facts_.trials) {
       const bool on_gpu =
           trial.memory.kind == Memory::Kind::cuda || trial.memory.kind == Memory::Kind::hip;
-      if (on_gpu && has_rdma_by_default() && trial.provider == facts_.fabric.default_provider &&
-          trial.path && trial.path->route == Route::direct) {
+      if (on_gpu && has_rdma_by_default() && trial.path &&
+          trial.path->provider == facts_.fabric.default_provider &&
+          trial.path->route == Route::direct) {
         return add({"gpudirect", "", Grade::ok,
                     concat("works: ", trial.provider, " read ", yonder::to_string(trial.memory),
                            " directly")});

@@ -140,7 +140,8 @@ TEST_CASE_METHOD(Machine, "Either dma-buf or a peer-memory module will do") {
 
 TEST_CASE_METHOD(Machine, "Only a direct read by a NIC counts as GPUDirect") {
   facts.trials = {{"shm", Memory::cuda(), Path()},
-                  {"verbs", Memory::host(), Path()},
+                  {"verbs", Memory::host(), Path{.provider = "verbs"}},
+                  {"verbs", Memory::cuda(), Path{.provider = "tcp"}},
                   {"verbs", Memory::cuda(), {}, "fi_connect failed"}};
   check("gpudirect", Grade::note, "no RDMA provider read GPU memory directly", "stages");
   facts.trials.erase(facts.trials.begin(), facts.trials.end() - 1);
