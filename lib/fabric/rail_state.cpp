@@ -57,13 +57,15 @@ RailState::RailState(const Provider& chosen, base::PortRange ports)
                        provider.can_queue(wanted_queue);
   const DiscoveryLock lock;
   const OwnSockets own_sockets;
-  open(provider.device_info ? *provider.device_info : *provider.info);
+  const Info chosen_info = duplicate((provider.device_info ? provider.device_info : provider.info).get());
+  // verbs allows an endpoint no longer a queue than its domain was opened with.
+  if (deepens) {
+    chosen_info->tx_attr->size = wanted_queue;
+  }
+  open(*chosen_info);
   // FI_HMEM turns shm's fast host copies off, so it is dropped if libfabric cannot drive a GPU.
   if (provider.device_info && provider.offer.host_only() && !Registrar::knows_gpus(domain.get())) {
     open(*provider.info);
-  }
-  if (deepens) {
-    info->tx_attr->size = wanted_queue;
   }
   reads_follow_writes = !provider.offer.layered() &&
                         (info->tx_attr->msg_order & (FI_ORDER_RAW | FI_ORDER_RMA_RAW)) != 0;
