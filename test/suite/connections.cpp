@@ -347,6 +347,8 @@ std::size_t visit_data_ports(Child& stranger, std::size_t which) {
         for (const int port : ports) {
           for (int count = 0; count < visit.connections; ++count) {
             const int connection = dial("127.0.0.1", port);
+            // The port of a connection that has just been dropped may close meanwhile.
+            if (connection < 0 && (errno == ECONNREFUSED || errno == ECONNRESET)) break;
             if (connection < 0) throw std::runtime_error("a data port takes no more connections");
             const Bytes noise =
                 Pattern::fresh().bytes(visit.adds_noise ? 1 + count * count % 3000 : 0);
