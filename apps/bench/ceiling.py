@@ -68,6 +68,7 @@ def instructions_per_page(page_size: int, write: bool) -> float:
             profile = Path(folder, str(repeats))
             callgrind = ["valgrind", "-q", "--tool=callgrind", f"--callgrind-out-file={profile}"]
             callgrind += ["--compress-strings=no", "--compress-pos=no"]
+            callgrind += [f"--log-file={profile}.log"]
             job = ["--only", str(page_size), str(int(write)), str(repeats)]
             subprocess.run([*callgrind, sys.executable, "-B", __file__, *job], check=True)
             counts.append(instructions_in_library(profile))

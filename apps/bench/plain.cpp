@@ -35,7 +35,7 @@ fabric::Info find_provider(const std::string& provider, const std::string& host,
       FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
   hints->fabric_attr->prov_name = strdup(provider.c_str());
 
-  const base::SignalGuard guard;
+  const fabric::DiscoveryLock lock;
   fi_info* list = nullptr;
   const int result = fabric::library().getinfo(fabric::library().api_version, host.c_str(), nullptr,
                                                is_owner ? FI_SOURCE : 0, hints.get(), &list);
@@ -263,7 +263,7 @@ std::size_t PlainEnd::reap() {
     return 0;
   }
   if (count == -FI_EAVAIL) {
-    fi_cq_err_entry failure{};
+    fabric::Padded<fi_cq_err_entry> failure;
     fi_cq_readerr(completions_.get(), &failure, 0);
     throw fabric::call_error("a plain libfabric operation", -failure.err);
   }

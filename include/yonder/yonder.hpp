@@ -12,6 +12,7 @@
 #include "yonder/descriptor.hpp"
 #include "yonder/error.hpp"
 #include "yonder/future.hpp"
+#include "yonder/host_allocation.hpp"
 #include "yonder/memory.hpp"
 #include "yonder/options.hpp"
 #include "yonder/path.hpp"

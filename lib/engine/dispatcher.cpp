@@ -36,9 +36,10 @@ void Dispatcher::prepare(Job& job) {
                   : lanes().agreed();
   // Memory is not registered with a NIC that it will not use.
   const LaneMask ready = lanes().eligible(job.lanes) & lane_mask_;
-  job.awaits_lanes = ready == 0 && lanes().down() == 0;
-  const auto& nearest = ready_[ready != 0 ? control::lowest_lane(ready) : 0].registrar;
-  path::prepare(terms(), nearest ? *nearest : *registrar(), job);
+  fabric::Registrar* nearest =
+      ready != 0 ? ready_[control::lowest_lane(ready)].registrar.get() : nullptr;
+  const bool awaits_lanes = ready == 0 && lanes().down() == 0;
+  path::prepare(terms(), nearest != nullptr || awaits_lanes ? nearest : registrar(), job);
 }
 
 void Dispatcher::advance_lane(unsigned index) {

@@ -48,7 +48,8 @@ bool Lane::must_wait(Type next) const {
     return false;
   }
   return traffic_ ? wire::is_for_step(next)
-                  : next != Type::goodbye && next != Type::doorbell && !(next == Type::reset && can_speak_of_reset());
+                  : next != Type::goodbye && next != Type::doorbell &&
+                        !(next == Type::reset && can_speak_of_reset());
 }
 
 void Lane::dispatch(Type type, base::Reader& in) {

@@ -106,7 +106,7 @@ struct Endpoint::State final : Connector, RmaRequest {
   void break_reads() const;
   void close_objects(const std::vector<State*>& members);
 
-  bool try_accept(Info& request, base::ByteView data) override;
+  bool try_accept(fid_pep& listener, Info& request, base::ByteView data) override;
   [[nodiscard]] bool is_named_by(const fid* object) const override {
     return core.identity == object;
   }
@@ -167,7 +167,7 @@ void Endpoint::State::insert_peer() {
   is_inserted = true;
 }
 
-bool Endpoint::State::try_accept(Info& request, base::ByteView data) {
+bool Endpoint::State::try_accept(fid_pep& listener, Info& request, base::ByteView data) {
   if (dialer || accepted || data.size() < cookie.size() ||
       sodium_memcmp(data.data(), cookie.data(), cookie.size()) != 0) {
     return false;
@@ -175,8 +175,16 @@ bool Endpoint::State::try_accept(Info& request, base::ByteView data) {
   accepted = true;
   request->tx_attr->size = rail.info->tx_attr->size;
   set_up(
-      [this, info = std::shared_ptr<fi_info>(std::move(request))] {
-        open(*info);
+      [this, &listener, info = std::shared_ptr<fi_info>(std::move(request))] {
+        try {
+          open(*info);
+        } catch (const Error&) {
+          // verbs takes the later events of a request that has no endpoint for an endpoint's.
+          if (!core.endpoint && rail.provider.offer.is_rdma) {
+            fi_reject(&listener, info->handle, nullptr, 0);
+          }
+          throw;
+        }
         check(fi_accept(core.endpoint.get(), nullptr, 0), "fi_accept");
       },
       [this] { count_down(); });

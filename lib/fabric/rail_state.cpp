@@ -17,13 +17,6 @@ fi_wait_obj best_wait_object(const Quirks& quirks) {
                                                      : FI_WAIT_FD;
 }
 
-/// Newer releases of libfabric fill in fields that older headers lack.
-template <typename Entry>
-struct WithRoom {
-  Entry entry{};
-  std::array<std::byte, 64> room{};
-};
-
 /// Returns the cause of a failure. Most providers give few codes, so their own words follow.
 template <typename Entry, typename Explain>
 std::string cause_of(const Entry& failure, Explain explain) {
@@ -57,7 +50,8 @@ RailState::RailState(const Provider& chosen, base::PortRange ports)
                        provider.can_queue(wanted_queue);
   const DiscoveryLock lock;
   const OwnSockets own_sockets;
-  const Info chosen_info = duplicate((provider.device_info ? provider.device_info : provider.info).get());
+  const Info chosen_info =
+      duplicate((provider.device_info ? provider.device_info : provider.info).get());
   // verbs allows an endpoint no longer a queue than its domain was opened with.
   if (deepens) {
     chosen_info->tx_attr->size = wanted_queue;
@@ -195,14 +189,14 @@ void RailState::poll_events() {
     const ssize_t size = fi_eq_read(events.get(), &event, buffer.data(), buffer.size(), 0);
     const auto& entry = *reinterpret_cast<const fi_eq_cm_entry*>(buffer.data());
     if (size == -FI_EAVAIL) {
-      WithRoom<fi_eq_err_entry> failure;
-      if (fi_eq_readerr(events.get(), &failure.entry, 0) < 0) {
+      Padded<fi_eq_err_entry> failure;
+      if (fi_eq_readerr(events.get(), &failure, 0) < 0) {
         return;
       }
-      if (Connector* endpoint = find_connecting(failure.entry.fid)) {
+      if (Connector* endpoint = find_connecting(failure.fid)) {
         const auto explain = [this](auto... what) { return fi_eq_strerror(events.get(), what...); };
         endpoint->on_refused(base::error(ErrorCode::fabric_failure,
-                                         "connecting failed: ", cause_of(failure.entry, explain)));
+                                         "connecting failed: ", cause_of(failure, explain)));
       }
     } else if (size < static_cast<ssize_t>(sizeof entry)) {
       return;
@@ -218,9 +212,11 @@ void RailState::poll_events() {
 
 void RailState::on_connection_request(const fi_eq_cm_entry& entry, base::ByteView data) {
   Info request(entry.info);
-  if (std::none_of(connecting.begin(), connecting.end(),
-                   [&](Connector* candidate) { return candidate->try_accept(request, data); })) {
-    fi_reject(reinterpret_cast<fid_pep*>(entry.fid), request->handle, nullptr, 0);
+  auto* const listener = reinterpret_cast<fid_pep*>(entry.fid);
+  if (std::ranges::none_of(connecting, [&](Connector* candidate) {
+        return candidate->try_accept(*listener, request, data);
+      })) {
+    fi_reject(listener, request->handle, nullptr, 0);
   }
 }
 
@@ -260,17 +256,17 @@ bool RailState::poll_completions() {
 }
 
 void RailState::take_failed_completion() {
-  WithRoom<fi_cq_err_entry> failure;
-  if (fi_cq_readerr(completions.get(), &failure.entry, 0) <= 0) {
+  Padded<fi_cq_err_entry> failure;
+  if (fi_cq_readerr(completions.get(), &failure, 0) <= 0) {
     return;
   }
   // shm reports a dead peer without a context. The control connection reports it too.
-  const auto* operation = static_cast<const PostedOperation*>(failure.entry.op_context);
+  const auto* operation = static_cast<const PostedOperation*>(failure.op_context);
   if (operation != nullptr && operation->poster != nullptr) {
     const auto explain = [this](auto... what) {
       return fi_cq_strerror(completions.get(), what...);
     };
-    operation->poster->on_failure(*operation, cause_of(failure.entry, explain));
+    operation->poster->on_failure(*operation, cause_of(failure, explain));
   }
 }
 

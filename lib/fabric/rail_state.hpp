@@ -46,7 +46,7 @@ class Connector {
   virtual ~Connector() = default;
 
   /// Takes the request if `data` has this endpoint's secret.
-  virtual bool try_accept(Info& request, base::ByteView data) = 0;
+  virtual bool try_accept(fid_pep& listener, Info& request, base::ByteView data) = 0;
   [[nodiscard]] virtual bool is_named_by(const fid* object) const = 0;
   virtual void on_connected() = 0;
   virtual void on_refused(const Error& error) = 0;

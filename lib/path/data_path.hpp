@@ -46,8 +46,9 @@ class DataPath {
  public:
   virtual ~DataPath() = default;
 
-  /// Does slow work for a transfer before it is queued, on a thread that may block.
-  virtual void prepare(const control::Terms& /*terms*/, fabric::Registrar& /*registrar*/,
+  /// Does slow work for a transfer before it is queued, on a thread that may block. The registrar
+  /// is null while none of the transfer's lanes has opened.
+  virtual void prepare(const control::Terms& /*terms*/, fabric::Registrar* /*registrar*/,
                        TransferState& /*transfer*/) const {}
 
   /// Moves a whole transfer in the caller's thread, if that takes no longer than queueing it would.

@@ -17,6 +17,7 @@ const control::ImportedRegion& imported_on(const Link& link, const control::Remo
 
 /// A step lists at most this many pieces, which is 1 MiB in pages of 4 KiB.
 constexpr std::uint64_t max_direct_pieces = 256;
+constexpr std::uint64_t tiny_buffer_bytes = 4096;
 
 /// Sets the descriptor, or the initiator's reason. Returns false if the buffer has yet to be
 /// registered.
@@ -181,14 +182,17 @@ void require_owner_kept_memory(const Step& step, bool by_provider) {
   }
 }
 
-void DirectPath::prepare(const control::Terms& terms, fabric::Registrar& registrar,
+void DirectPath::prepare(const control::Terms& terms, fabric::Registrar* registrar,
                          TransferState& transfer) const {
-  if (transfer.awaits_lanes || terms.local() != nullptr) {
+  if (registrar == nullptr || terms.local() != nullptr) {
     return;
   }
   for (const LocalBuffer& buffer : transfer.buffers) {
-    if (registrar.wants_local(buffer.range.device)) {
-      buffer.prepare(registrar);
+    // Such a buffer's pieces will probably be packed. If not, their step registers it.
+    const bool is_tiny = transfer.buffers.size() > 1 && buffer.range.device == nullptr &&
+                         buffer.range.size < tiny_buffer_bytes;
+    if (!is_tiny && registrar->wants_local(buffer.range.device)) {
+      buffer.prepare(*registrar);
     }
   }
 }

@@ -8,7 +8,7 @@ namespace yonder::path {
 /// where a write has to be made visible.
 class DirectPath : public DataPath {
  public:
-  void prepare(const control::Terms& terms, fabric::Registrar& registrar,
+  void prepare(const control::Terms& terms, fabric::Registrar* registrar,
                TransferState& transfer) const override;
   [[nodiscard]] bool applies(const Candidate& candidate, base::Reason& why_not) const override;
   [[nodiscard]] plan::Limits limits(const Candidate& candidate) const override;

@@ -36,7 +36,9 @@ base::Reason no_access_reason(const control::Terms& terms, bool write,
   static const base::Reason& second_reader =
       *new base::Reason(base::reason("the local path has this region mapped for another GPU"));
   if (write) {
-    return is_shared(buffer) ? nullptr : terms.no_peer_read_reason;
+    const bool is_mapped = buffer.range.device != nullptr ||
+                           (is_shared(buffer) && terms.local()->shares_pid_namespace());
+    return is_mapped ? nullptr : terms.no_peer_read_reason;
   }
   const control::Remote::Source& source = *remote.source();
   const bool foreign = source.reader != nullptr && source.reader != buffer.range.device;
@@ -156,7 +158,7 @@ bool LocalPath::move_at_once(const control::Terms& terms, const TransferState& t
   return true;
 }
 
-void LocalPath::prepare(const control::Terms& terms, fabric::Registrar& /*registrar*/,
+void LocalPath::prepare(const control::Terms& terms, fabric::Registrar* /*registrar*/,
                         TransferState& transfer) const {
   if (terms.local() == nullptr) {
     return;
@@ -282,11 +284,16 @@ Progress LocalPath::serve(Request& request) const {
   return Progress::next;
 }
 
-bool RelayedPath::applies(const Candidate& candidate, base::Reason& /*why_not*/) const {
-  return candidate.link.terms.local() != nullptr &&
-         (!on_gpu_ ||
-          (candidate.device() != nullptr &&
-           candidate.device()->memory().kind == candidate.remote.descriptor().memory.kind));
+bool RelayedPath::applies(const Candidate& candidate, base::Reason& why_not) const {
+  const control::LocalPeer* peer = candidate.link.terms.local();
+  // A slot in host memory is reached through /proc/PID.
+  if (peer != nullptr && !on_gpu_ && !peer->shares_pid_namespace()) {
+    why_not = why_not ? why_not : peer->no_read_reason();
+    return false;
+  }
+  return peer != nullptr && (!on_gpu_ || (candidate.device() != nullptr &&
+                                          candidate.device()->memory().kind ==
+                                              candidate.remote.descriptor().memory.kind));
 }
 
 plan::Limits RelayedPath::limits(const Candidate& candidate) const {

@@ -9,7 +9,7 @@ namespace yonder::path {
 /// Copies straight from the other process's memory, through a mapping or a system call.
 class LocalPath : public DataPath {
  public:
-  void prepare(const control::Terms& terms, fabric::Registrar& registrar,
+  void prepare(const control::Terms& terms, fabric::Registrar* registrar,
                TransferState& transfer) const override;
   bool move_at_once(const control::Terms& terms, const TransferState& transfer,
                     PathRecord& record) const override;

@@ -15,7 +15,7 @@ bool is_of_kind(const memory::Device* device, const control::Remote& remote) {
 
 }  // namespace
 
-void PushedPath::prepare(const control::Terms& terms, fabric::Registrar& /*registrar*/,
+void PushedPath::prepare(const control::Terms& terms, fabric::Registrar* /*registrar*/,
                          TransferState& transfer) const {
   if (!writes_to_other_process(terms, transfer)) {
     return;

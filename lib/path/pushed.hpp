@@ -12,7 +12,7 @@ namespace yonder::path {
 /// are, so that path can take one over if there is no kernel.
 class PushedPath final : public LocalPath {
  public:
-  void prepare(const control::Terms& terms, fabric::Registrar& registrar,
+  void prepare(const control::Terms& terms, fabric::Registrar* registrar,
                TransferState& transfer) const override;
   bool move_at_once(const control::Terms& /*terms*/, const TransferState& /*transfer*/,
                     PathRecord& /*record*/) const override {

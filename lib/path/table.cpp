@@ -108,7 +108,7 @@ bool move_at_once(const control::Terms& terms, const TransferState& transfer, Pa
       paths(), [&](const DataPath* path) { return path->move_at_once(terms, transfer, record); });
 }
 
-void prepare(const control::Terms& terms, fabric::Registrar& registrar, TransferState& transfer) {
+void prepare(const control::Terms& terms, fabric::Registrar* registrar, TransferState& transfer) {
   for (const DataPath* path : paths()) {
     path->prepare(terms, registrar, transfer);
   }

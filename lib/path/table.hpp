@@ -11,7 +11,7 @@ namespace yonder::path {
 bool move_at_once(const control::Terms& terms, const TransferState& transfer, PathRecord& record);
 
 /// Lets each path do its slow work for a transfer. This can block.
-void prepare(const control::Terms& terms, fabric::Registrar& registrar, TransferState& transfer);
+void prepare(const control::Terms& terms, fabric::Registrar* registrar, TransferState& transfer);
 
 /// How far a transfer has been cut.
 struct Outlook {

@@ -26,8 +26,6 @@ struct TransferState {
   std::span<const LocalBuffer> buffers;
   /// The lanes whose NICs are nearest to its memory.
   control::LaneMask lanes = 1;
-  /// None of them has opened yet, so there is nothing to register its memory with.
-  bool awaits_lanes = false;
 
   /// No further stage of any step is to run.
   std::atomic<bool> aborted = false;

@@ -96,12 +96,9 @@ class Registration(Closing):
         self._held = ()
 
 
-HostAllocation: Any = vars(_core)["HostAllocation"]
-
-
 class _Kept(NamedTuple):
     extent: tuple[int, int]
-    allocation: Any
+    allocation: _core.HostAllocation | None
     """None if the memory can change unseen."""
     watchers: tuple[object, ...]
 
@@ -116,7 +113,7 @@ os.register_at_fork(before=_kept.clear)
 def _keep(key: int, owner: object, extent: tuple[int, int], stable: bool, *held: object) -> _Kept:
     forget = _kept.pop
     watcher = weakref.ref(owner, lambda _: forget(key, None))
-    kept = _Kept(extent, HostAllocation(extent) if stable else None, (watcher, *held))
+    kept = _Kept(extent, _core.HostAllocation(extent) if stable else None, (watcher, *held))
     _kept[key] = kept
     return kept
 

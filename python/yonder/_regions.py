@@ -10,7 +10,7 @@ from yonder import _core
 from yonder._arrays import Array, Stream, resolve, resolve_numbers, stream_now, unsigned
 from yonder._core import RemoteRegion as CoreRemoteRegion
 from yonder._errors import ArgumentError
-from yonder._memory import Closing, HostAllocation, Mapping, call_with_kept_registration
+from yonder._memory import Closing, Mapping, call_with_kept_registration
 from yonder._operations import Future, Operation
 from yonder._transfers import RunningTransfers, Transfer, options_for
 
@@ -203,7 +203,7 @@ class RemoteRegion(_Atomics, Closing):
         if self._registers_host is None:
             if self._opening and not self._opening.done():
                 return False
-            self._registers_host = HostAllocation.helps(self._core)
+            self._registers_host = _core.HostAllocation.helps(self._core)
         return self._registers_host
 
     def _start(

@@ -48,11 +48,13 @@ std::string read_on_all(const Partner& crowd, Pattern expected) {
 Outcome read_from_silent(const Partner& reader, const Partner& silent) {
   const BlockSpec owned{Memory::host(), 4 * kMiB};
   silent.expose("silent", owned);
-  reader.process().run([](ChildState& state, const std::string& address) {
-    state.bystander = state.context->connect(address);
-    state.remotes.push_back(state.bystander.open("silent"));
-    state.blocks.emplace("target", Block(*state.context, {Memory::host(), 4 * kMiB}));
-  }, silent.address());
+  reader.process().run(
+      [](ChildState& state, const std::string& address) {
+        state.bystander = state.context->connect(address);
+        state.remotes.push_back(state.bystander.open("silent"));
+        state.blocks.emplace("target", Block(*state.context, {Memory::host(), 4 * kMiB}));
+      },
+      silent.address());
   silent.process().stop();
   return OUTCOME(reader.process().run([](ChildState& state) {
     state.remotes.back()
