@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <iomanip>
-#include <optional>
 
 #include "base/error.hpp"
 
@@ -14,139 +12,14 @@ namespace {
 
 constexpr std::array<std::string_view, 6> binary_units{"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
 
-/// The number `digits / 10^places`, and the text after it.
-struct Decimal {
-  std::uint64_t digits = 0;
-  int places = 0;
-  std::string suffix;
-};
-
-[[noreturn]] void reject(std::string_view text, std::string_view why) {
-  base::fail(ErrorCode::invalid_argument, base::quote(text), " ", why);
-}
-
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view blanks = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-  return text.substr(0, text.find_last_not_of(blanks) + 1);
-}
-
-std::uint64_t multiply(std::uint64_t left, std::uint64_t right, std::string_view text) {
-  std::uint64_t product = 0;
-  if (__builtin_mul_overflow(left, right, &product)) {
-    reject(text, "does not fit in 64 bits");
-  }
-  return product;
-}
-
-std::optional<Decimal> parse_decimal(std::string_view text) {
-  const std::string_view all = trimmed(text);
-  const std::string_view number = all.substr(0, all.find_first_not_of("0123456789."));
-  if (number.empty() || number == "." || std::ranges::count(number, '.') > 1) {
-    return std::nullopt;
-  }
-  Decimal result{.suffix = base::lower_case(trimmed(all.substr(number.size())))};
-  bool in_fraction = false;
-  for (const char digit : number) {
-    if (digit == '.') {
-      in_fraction = true;
-      continue;
-    }
-    if (__builtin_add_overflow(multiply(result.digits, 10, text), digit - '0', &result.digits)) {
-      reject(text, "does not fit in 64 bits");
-    }
-    result.places += in_fraction ? 1 : 0;
-  }
-  return result;
-}
-
-std::optional<std::uint64_t> size_unit(std::string_view suffix) {
-  if (suffix.empty() || suffix == "b") {
-    return 1;
-  }
-  const std::size_t power = std::string_view("kmgtp").find(suffix[0]);
-  const std::string_view rest = suffix.substr(1);
-  if (power == std::string_view::npos ||
-      !(rest.empty() || rest == "i" || rest == "ib" || rest == "b")) {
-    return std::nullopt;
-  }
-  std::uint64_t unit = 1;
-  for (std::size_t i = 0; i <= power; ++i) {
-    unit *= rest == "b" ? 1000 : 1024;
-  }
-  return unit;
-}
-
-std::uint64_t whole_multiple(const Decimal& number, std::uint64_t unit, std::string_view text) {
-  // Dividing first keeps every step within 64 bits.
-  std::uint64_t digits = number.digits;
-  for (int place = 0; place < number.places; ++place) {
-    for (const std::uint64_t factor : {2, 5}) {
-      std::uint64_t& divided = unit % factor == 0 ? unit : digits;
-      if (divided % factor != 0) {
-        reject(text, "does not come to a whole number");
-      }
-      divided /= factor;
-    }
-  }
-  return multiply(digits, unit, text);
-}
-
-std::optional<std::uint64_t> parse_hex(std::string_view text) {
-  const std::string number = base::lower_case(trimmed(text));
-  if (!number.starts_with("0x")) {
-    return std::nullopt;
-  }
-  std::uint64_t value = 0;
-  const char* end = number.data() + number.size();
-  const auto [stop, problem] = std::from_chars(number.data() + 2, end, value, 16);
-  if (problem == std::errc::result_out_of_range) {
-    reject(text, "does not fit in 64 bits");
-  }
-  return problem == std::errc() && stop == end ? std::optional(value) : std::nullopt;
-}
-
 }  // namespace
 
-std::uint64_t parse_size(std::string_view text) {
-  if (const auto value = parse_hex(text)) {
-    return *value;
-  }
-  if (const auto number = parse_decimal(text)) {
-    if (const auto unit = size_unit(number->suffix)) {
-      return whole_multiple(*number, *unit, text);
-    }
-  }
-  reject(text, "is not a size; write it like 4096, 4k, 64MiB, 1.5G or 0x1000");
-}
-
 std::uint64_t parse_count(std::string_view text) {
-  std::uint64_t count = 0;
-  if (const auto value = parse_hex(text)) {
-    count = *value;
-  } else if (const auto number = parse_decimal(text)) {
-    const std::string& suffix = number->suffix;
-    if (suffix.empty() || suffix == "k" || suffix == "m") {
-      count = whole_multiple(*number, suffix.empty() ? 1 : (suffix == "k" ? 1000 : 1000000), text);
-    }
-  }
+  const std::uint64_t count = base::parse_count(text);
   if (count == 0) {
-    reject(text, "is not a positive count; write it like 8192, 100k or 2M");
+    base::fail(ErrorCode::invalid_argument, base::quote(text), " is not a positive count");
   }
   return count;
-}
-
-Duration parse_seconds(std::string_view text) {
-  constexpr double decades = 1e9;  // As good as never, and far from overflowing.
-  if (const auto number = parse_decimal(text)) {
-    const std::string& suffix = number->suffix;
-    if (number->digits > 0 && (suffix.empty() || suffix == "s" || suffix == "ms")) {
-      const double seconds = static_cast<double>(number->digits) /
-                             std::pow(10, number->places + (suffix == "ms" ? 3 : 0));
-      return std::chrono::ceil<Duration>(std::chrono::duration<double>(std::min(seconds, decades)));
-    }
-  }
-  reject(text, "is not a positive time; write it like 30, 0.5 or 500ms");
 }
 
 std::string format_size(std::uint64_t bytes) {

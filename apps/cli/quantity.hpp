@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/text.hpp"
 #include "yonder/memory.hpp"
 #include "yonder/options.hpp"
 
@@ -13,12 +14,10 @@ namespace yonder::cli {
 inline constexpr std::uint64_t kib = 1024;
 inline constexpr std::uint64_t mib = 1024 * kib;
 
-/// "4096", "0x1000", "4k", "1.5G", "64MiB" or "10 MB". As in dd, k and KiB are 1024 and kB is 1000.
-std::uint64_t parse_size(std::string_view text);
+using base::parse_seconds;
+using base::parse_size;
 /// A positive number of things, where "100k" is 100,000.
 std::uint64_t parse_count(std::string_view text);
-/// A positive time: "2", "0.5", "2s" or "500ms".
-Duration parse_seconds(std::string_view text);
 
 /// Rounded, such as "576 B" or "1.50 GiB".
 std::string format_size(std::uint64_t bytes);
