@@ -48,7 +48,15 @@ void EndpointCore::open(const fi_info& info) {
   if (rail_.events) {
     enable(*duplicate(&info));
   } else {
-    rail_.on_data_port([this](fi_info& at_port) { enable(at_port); });
+    rail_.on_data_port([this](fi_info& at_port) {
+      try {
+        enable(at_port);
+      } catch (const Error&) {
+        // rxm crashes if it is polled while it has an endpoint that is bound but not enabled.
+        close();
+        throw;
+      }
+    });
   }
   registrar = rail_.registrar
                   ? rail_.registrar
@@ -62,7 +70,6 @@ void EndpointCore::open(const fi_info& info) {
 }
 
 void EndpointCore::enable(fi_info& info) {
-  close();
   endpoint = open_object<fid_ep>("fi_endpoint", [&](fid_ep** out) {
     return rail_.name_limit(fi_endpoint(rail_.domain.get(), &info, out, nullptr));
   });

@@ -343,13 +343,20 @@ TEST_CASE("Containers that share a directory use GPU IPC", "[containers][own-pro
     return skip("the HIP stand-in shares memory only within a PID namespace");
   }
   each_gpu([](Memory gpu) {
-    for (const pid_t pid : {1, 2}) {
-      DYNAMIC_SECTION("the user is PID " << pid) {
-        between_containers({.user_pid = pid}, [gpu](const Partner& owner, const Partner& user) {
-          check_gpu_ipc(owner, user, gpu);
-          check_cut_off(owner, user, gpu);
-        });
-      }
+    SECTION("their PIDs differ") {
+      between_containers({.user_pid = 2}, [gpu](const Partner& owner, const Partner& user) {
+        check_gpu_ipc(owner, user, gpu);
+        check_cut_off(owner, user, gpu);
+      });
+    }
+    // CUDA's driver takes a handle with the caller's own PID for one of its own, and refuses it.
+    SECTION("both are PID 1") {
+      between_containers({}, [gpu](const Partner& owner, const Partner& user) {
+        for (const Path& path : paths_between(owner, user, {gpu, 3 * kMiB + 1}, gpu)) {
+          CAPTURE(path);
+          CHECK((path.route == Route::local || path.reason.find("IPC") != std::string::npos));
+        }
+      });
     }
   });
 }

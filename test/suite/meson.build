@@ -61,6 +61,9 @@ runs += {
 foreach label, nics : {'efa': 'nic0', 'cxi': 'nic0', 'cxi, two NICs': 'nic0,nic1'}
   name = label.split(',')[0]
   imitation = {'FI_PROVIDER': name, 'FI_STRICT_NAME': name, 'FI_STRICT_PROFILE': name}
+  if name == 'cxi'
+    imitation += {'FI_STRICT_DMABUF': 'misread'}
+  endif
   runs += {
     'strict:' + label: {
       'env': strict_with_hmem + imitation + {'FI_STRICT_NICS': nics},

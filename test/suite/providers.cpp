@@ -294,6 +294,19 @@ TEST_CASE("A step whose operation fails is posted again on a new endpoint",
   }
 }
 
+TEST_CASE("An owner outlives an endpoint that cannot be enabled", "[providers][own-providers][rdma]") {
+  if (variable("YONDER_TEST_PLAIN_HOST").empty()) return skip("this needs the Soft-RoCE machine");
+  // rxm then asks for a longer completion queue than Soft-RoCE has.
+  const Environment many_peers{{"FI_UNIVERSE_SIZE", "1024"}};
+  const Partner owner(child_on("verbs;ofi_rxm", many_peers));
+  const Partner reader(child_on("verbs;ofi_rxm", many_peers));
+  for (int round = 0; round < 2; ++round) {
+    const Outcome outcome = OUTCOME(reader.connect(owner.address()));
+    CAPTURE(outcome);
+    CHECK(outcome.mentions("fi_enable"));
+  }
+}
+
 TEST_CASE("Operations that keep failing end the connection", "[providers][own-providers][strict]") {
   if (is_slow()) return skip(kTooSlow);
   const Partner owner(strict_child({}));

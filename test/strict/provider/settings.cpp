@@ -118,7 +118,6 @@ bool set_profile(Text text, Settings& settings) {
                 .read_after_write = false,
                 .only_eio = true,
                 .cxi_controls = true,
-                .dmabuf = Dmabuf::misread,
                 .max_msg_size = 0xffff'ffff,
                 .iov_limit = 1,
                 .rma_iov_limit = 1,

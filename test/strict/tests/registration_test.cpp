@@ -71,7 +71,7 @@ TEST_CASE("A dma-buf is mapped at its offset, and its descriptor stays the calle
 
 TEST_CASE("A dma-buf can be refused, or misread as cxi once did") {
   const bool misread = GENERATE(true, false);
-  Rig rig(misread ? "PROFILE=cxi" : "PROFILE=cxi DMABUF=off", FI_EP_RDM, kAllocation,
+  Rig rig(misread ? "PROFILE=cxi DMABUF=misread" : "PROFILE=cxi DMABUF=off", FI_EP_RDM, kAllocation,
           Pages::Kind::device);
   Owned<fid_mr> region;
   REQUIRE(register_part(rig.owner, rig.theirs, rig.theirs.file(), region) ==
