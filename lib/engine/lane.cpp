@@ -182,6 +182,7 @@ void Lane::begin_traffic() {
   }
   traffic_.emplace(*this, session_->terms());
   ++session_->writer().endpoints;
+  session_->writer().closing_endpoints += phase_ == Phase::draining ? 1 : 0;
   setup_.on_failure = nullptr;
   const auto& latest = endpoint_->is_up() ? endpoint_ : former_endpoint_;
   const auto registrar = latest ? latest->registrar() : nullptr;

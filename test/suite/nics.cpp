@@ -8,6 +8,7 @@
 #include <set>
 
 #include "support/providers.hpp"
+#include "support/rails.hpp"
 #include "support/strict.hpp"
 #include "support/suite.hpp"
 #include "support/usage.hpp"
@@ -18,15 +19,21 @@ namespace {
 constexpr const char* kFourNics =
     "nic0@0000:10:00.0,nic1@0000:11:00.0,nic2@0000:12:00.0,nic3@0000:13:00.0";
 
+/// Gives the child an empty folder in its place. Returns false if that is not permitted.
+bool hide_folder(Child& child, const std::string& folder) {
+  return child.run(
+      [](ChildState&, const std::string& path) {
+        return unshare(CLONE_NEWNS) == 0 &&
+               mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0 &&
+               mount("none", path.c_str(), "tmpfs", 0, nullptr) == 0;
+      },
+      folder);
+}
+
 /// Shows the child a bus on which switch N has nicN and the GPU at 0000:2N:00.0.
 bool fake_bus(Child& child) {
-  return child.run([](ChildState&) {
+  return hide_folder(child, "/sys/bus") && child.run([](ChildState&) {
     namespace fs = std::filesystem;
-    if (unshare(CLONE_NEWNS) != 0 ||
-        mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
-        mount("none", "/sys/bus", "tmpfs", 0, nullptr) != 0) {
-      return false;
-    }
     const fs::path devices = "/sys/bus/pci/devices";
     for (const std::string number : {"0", "1", "2", "3"}) {
       for (const std::string& id : {"0000:1" + number + ":00.0", "0000:2" + number + ":00.0"}) {
@@ -155,6 +162,31 @@ TEST_CASE("An RDMA NIC that is left unused is reported, and logged once", "[nics
   reader.expose("data", owned);
   owner.connect(reader.address());
   CHECK(owner.read("data", Memory::host(), owned.contents).reason.empty());
+}
+
+TEST_CASE("An RDMA device that libfabric does not offer is reported", "[nics][own-providers]") {
+  if (is_slow()) return skip("the emulated machine has no veth driver");
+  auto first = child_on("tcp");
+  auto second = child_on("");
+  const std::string why_not = lay_rails(*first, *second);
+  if (!why_not.empty()) return skip("no rails between network namespaces: " + why_not);
+  if (!hide_folder(*second, "/sys/class")) return skip("mounting is not permitted");
+  second->run([](ChildState&) {
+    const std::string port = "/sys/class/infiniband/mlx5_3/ports/1";
+    std::filesystem::create_directories(port);
+    std::ofstream(port + "/state") << "4: ACTIVE\n";
+  });
+  ContextOptions options = connecting();
+  const Partner reader(std::move(second), options);
+  options.listen = std::string(kFirstRailHost) + ":0";
+  options.insecure = true;
+  const Partner owner(std::move(first), options);
+  const BlockSpec owned{Memory::host(), kKiB};
+  owner.expose("data", owned);
+  reader.connect(owner.address());
+  CHECK(
+      reader.read("data", Memory::host(), owned.contents).reason ==
+      "RDMA is unused: libfabric has no provider with an address for mlx5_3; see 'yonder doctor'");
 }
 
 TEST_CASE("require_rdma refuses any other provider", "[nics][own-providers]") {

@@ -294,7 +294,8 @@ TEST_CASE("A step whose operation fails is posted again on a new endpoint",
   }
 }
 
-TEST_CASE("An owner outlives an endpoint that cannot be enabled", "[providers][own-providers][rdma]") {
+TEST_CASE("An owner outlives an endpoint that cannot be enabled",
+          "[providers][own-providers][rdma]") {
   if (variable("YONDER_TEST_PLAIN_HOST").empty()) return skip("this needs the Soft-RoCE machine");
   // rxm then asks for a longer completion queue than Soft-RoCE has.
   const Environment many_peers{{"FI_UNIVERSE_SIZE", "1024"}};

@@ -38,6 +38,8 @@ class Queue {
   hipError_t query(std::uint64_t place);
   hipError_t wait(std::uint64_t place);
   void finish();
+  /// Like finish(), but it leaves the work of streams that are waiting.
+  void finish_runnable();
 
  private:
   struct Item {

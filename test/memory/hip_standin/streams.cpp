@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <mutex>
@@ -40,6 +41,12 @@ std::uint64_t Queue::push(hipStream_t stream, std::function<void()> work,
   const std::lock_guard lock(mutex_);
   if (pushed_ == 0) {
     yonder::base::start_thread("hip-standin", [this] { serve(); }).detach();
+    // A real runtime's teardown comes before the program's static objects free their memory.
+    std::atexit([] {
+      if (Queue* own = queue.find()) {
+        own->finish_runnable();
+      }
+    });
   }
   unfinished_.emplace(++pushed_, Item{stream, std::move(work), std::move(is_ready)});
   changed_.notify_all();
@@ -66,6 +73,12 @@ void Queue::finish() {
   changed_.wait(lock, [this, last = pushed_] {
     return unfinished_.empty() || unfinished_.begin()->first > last;
   });
+}
+
+void Queue::finish_runnable() {
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, std::chrono::seconds(5),
+                    [this] { return next_to_run() == unfinished_.end(); });
 }
 
 Queue::Items::iterator Queue::next_to_run() {

@@ -1,4 +1,5 @@
 // The limit on endpoints, and one endpoint with many peers.
+#include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -55,6 +56,8 @@ TEST_CASE("One endpoint serves 1,024 peers, of which one is silent") {
   REQUIRE(fi_av_insert(rig.client.addresses.get(), names.data(), kPeers, peers.data(), 0,
                        nullptr) == kPeers);
 
+  // Meson has malloc fill what it hands out, which would make unused buffers resident.
+  mallopt(M_PERTURB, 0);
   const std::size_t memory_before = resident_bytes();
   const std::ptrdiff_t files_before = open_files();
   for (const fi_addr_t peer : peers) {
