@@ -58,14 +58,17 @@ bool list_operations(Step& step) {
   const TransferState& transfer = *step.transfer;
   step.operations.resize(step.slice.pieces);
   fabric::RmaPiece* operation = step.operations.data();
-  const control::Remote* remote = nullptr;
-  const control::ImportedRegion* imported = nullptr;
+  // These follow the runs, and end as the last piece's.
+  const control::Remote* remote = &step.remote();
+  const control::ImportedRegion* imported = &imported_on(step.link, *remote);
   bool is_registered = true;
   plan::for_each_run(transfer.layout, step.slice, [&](const plan::Pieces& pieces) {
     void* descriptor = nullptr;
     is_registered &= find_descriptor(step, transfer.buffers[pieces.run().buffer], descriptor);
-    remote = transfer.remotes[pieces.run().remote].get();
-    imported = &imported_on(step.link, *remote);
+    if (const control::Remote* next = transfer.remotes[pieces.run().remote].get(); next != remote) {
+      remote = next;
+      imported = &imported_on(step.link, *remote);
+    }
     if (!imported->key) {
       step.report.owner_reason = imported->staged_because;
       operation = nullptr;
