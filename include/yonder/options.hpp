@@ -37,7 +37,7 @@ struct ContextOptions {
   /// Whether peers on one host bypass the provider. By default they do, unless a provider is named.
   /// YONDER_LOCAL=on|off.
   std::optional<bool> local{};
-  /// Connections and threads for large transfers, at most 32. By default half the cores, up to 8.
+  /// Connections and threads for large transfers, at most 16. By default half the cores, up to 8.
   /// YONDER_LANES.
   unsigned lanes = 0;
   /// The most pinned host memory that this context stages through. It is allocated as needed.

@@ -133,6 +133,7 @@ typedef struct yonder_context_options {
   int64_t log_level;
   void (*log)(void* user, int32_t level, const char* line);
   void* log_user;
+  int64_t reserved; /* Must be 0. */
   const char* advertise;
   const char* data_ports;
   int64_t require_rdma;

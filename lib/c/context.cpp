@@ -21,6 +21,8 @@ yonder_counters to_c(const Counters& counters) {
 }
 
 ContextOptions options_of(const yonder_context_options& given) {
+  // A program built against release 0.1 may set this word to see whether later options are refused.
+  refuse_unknown_fields(&given.reserved, sizeof given.reserved, 0);
   ContextOptions options{.listen = text_of(given.listen),
                          .provider = text_of(given.provider),
                          .nics = base::split(text_of(given.nics), ','),

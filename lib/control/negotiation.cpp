@@ -110,7 +110,8 @@ std::shared_ptr<fabric::Rail> choose_provider(Node& node, const base::Address& i
   std::vector<fabric::NicGroup> groups = node.providers_for(interface);
   if (terms.local() != nullptr) {
     // The local path needs no NIC, and a NIC has few endpoints.
-    std::ranges::stable_partition(groups, [](const auto& group) { return !group.offer().is_rdma; });
+    std::stable_partition(groups.begin(), groups.end(),
+                          [](const auto& group) { return !group.offer().is_rdma; });
   }
   Chooser chooser(node, theirs, theirs.profile.host == ours.host, terms, plan);
   std::vector<std::string> own_names;

@@ -129,9 +129,10 @@ Settings::Settings(const ContextOptions& options)
           parsed("local_directory", options.local_directory, parse_directory).value_or("")) {
   const std::uint64_t chosen =
       options.lanes != 0 ? options.lanes : base::number_from("YONDER_LANES").value_or(0);
-  if (chosen > wire::limit::lanes || nics.size() > wire::limit::lanes) {
-    base::fail(ErrorCode::limit_exceeded, "a context has at most ", wire::limit::lanes,
-               " lanes and as many NICs, not ", std::max<std::uint64_t>(chosen, nics.size()),
+  if (chosen > wire::limit::chosen_lanes || nics.size() > wire::limit::lanes) {
+    base::fail(ErrorCode::limit_exceeded, "a context can be given at most ",
+               wire::limit::chosen_lanes, " lanes and ", wire::limit::lanes, " NICs, not ",
+               std::max<std::uint64_t>(chosen, nics.size()),
                "; check lanes and nics, or YONDER_LANES and YONDER_NICS");
   }
   lanes_chosen = chosen != 0;

@@ -19,7 +19,10 @@ constexpr std::size_t regions = std::size_t{1} << 20;
 constexpr std::size_t open_regions_per_peer = std::size_t{1} << 21;
 constexpr std::size_t peers = 4096;
 constexpr std::size_t pending_handshakes = 512;
+/// There can be a lane for each NIC.
 constexpr unsigned lanes = 32;
+/// The most that the option `lanes` can ask for, each with a thread.
+constexpr unsigned chosen_lanes = 16;
 /// Cross lanes have the numbers from `lanes` up to this.
 constexpr unsigned lane_numbers = 64;
 /// The most steps that a lane runs at once, and that its peer therefore has to serve.

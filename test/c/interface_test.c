@@ -99,7 +99,7 @@ static void test_options_for_containers(void) {
   CHECK(yonder_context_create(&options, &context) == YONDER_ERROR_INVALID_ARGUMENT);
   CHECK(strstr(yonder_last_error(), "data_ports") != NULL);
   /* Release 0.1's struct ends before all three. */
-  options.struct_size = offsetof(yonder_context_options, advertise);
+  options.struct_size = offsetof(yonder_context_options, reserved);
   OK(yonder_context_create(&options, &context));
   CHECK(strncmp(yonder_context_address(context), "127.0.0.1:", 10) == 0);
   yonder_context_destroy(context);

@@ -484,8 +484,8 @@ TEST_CASE("A bad value in the environment is refused by name", "[guest][errors]"
     CHECK(outcome == ErrorCode::invalid_argument);
     CHECK((outcome.mentions(setting.first) && outcome.mentions(setting.second)));
   }
-  CHECK(context_with("YONDER_LANES", "33") == ErrorCode::limit_exceeded);
-  CHECK(context_with("YONDER_LANES", "32").succeeded());
+  CHECK(context_with("YONDER_LANES", "17") == ErrorCode::limit_exceeded);
+  CHECK(context_with("YONDER_LANES", "16").succeeded());
   const Outcome nic = context_with("YONDER_NICS", "no-such-nic");
   CHECK(nic == ErrorCode::invalid_argument);
   CHECK(nic.mentions("no-such-nic"));

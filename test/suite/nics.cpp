@@ -77,6 +77,19 @@ TEST_CASE("With no setting, host memory goes over all RDMA NICs", "[nics][own-pr
   CHECK(reader.read("data", Memory::host(), owned.contents).route == Route::direct);
 }
 
+TEST_CASE("A connection spreads over 32 NICs", "[nics][own-providers]") {
+  if (is_slow()) return skip(kTooSlow);
+  std::string nics = "nic0";
+  for (int number = 1; number < 32; ++number) nics += ",nic" + std::to_string(number);
+  const Partner owner(imitating("efa", {{"FI_STRICT_NICS", nics}}));
+  const Partner reader(imitating("efa", {{"FI_STRICT_NICS", nics}}));
+  const BlockSpec owned{Memory::host(), 48 * kMiB};
+  owner.expose("data", owned);
+  reader.connect(owner.address());
+  CHECK(eventually([&] { return reader.read("data", Memory::host(), owned.contents).lanes > 16; }));
+  CHECK(eventually([&] { return strict_count(reader.process(), "open_endpoints") == 32; }));
+}
+
 TEST_CASE("GPU memory goes over the NICs that are nearest to it", "[nics][own-providers]") {
   each_memory_of(Memory::Kind::sim, [](Memory sim) {
     if (is_slow()) return skip(kTooSlow);

@@ -74,6 +74,7 @@ run_under_asan() {
   if (($# == 0)); then
     record_wire_and_unit_tests asan
     record_stream_cases asan
+    is_quick || record_suite asan rails '[nics],[failover],[shared],[line-rate]'
   fi
   wait
 }
@@ -90,6 +91,7 @@ run_under_tsan() {
   if (($# == 0)); then
     record_wire_and_unit_tests tsan
     record_stream_cases tsan
+    is_quick || record_suite tsan rails '[failover]'
   fi
   wait
 }

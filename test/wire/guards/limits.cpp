@@ -28,9 +28,12 @@ TEST_CASE_METHOD(Scene, "A batch has at most 2^26 pieces") {
   CHECK(batch.piece_count() == 1);
 }
 
-TEST_CASE("A context has at most 32 lanes") {
-  CHECK_NOTHROW(Context({.lanes = 32}));
-  check_error(error_of([] { const Context context({.lanes = 33}); }), over, "32");
+TEST_CASE("A context can be given at most 16 lanes and 32 NICs") {
+  CHECK_NOTHROW(Context({.lanes = 16}));
+  check_error(error_of([] { const Context context({.lanes = 17}); }), over, "16");
+  CHECK_NOTHROW(Context({.nics = std::vector<std::string>(32, "lo")}));
+  const std::vector<std::string> too_many(33, "lo");
+  check_error(error_of([&] { const Context context({.nics = too_many}); }), over, "32");
 }
 
 // These two go below the API, where a region or a peer costs next to nothing.
