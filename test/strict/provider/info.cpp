@@ -140,7 +140,8 @@ std::vector<Carried> list_nics(const Settings& settings, const fi_info* tcp) {
       found.push_back({{interface_of(*tcp), std::nullopt, interface_of(*tcp)}, tcp});
     }
     // A test that takes the first entry should not listen on an outside address.
-    std::ranges::stable_partition(found, [](const Carried& each) { return each.nic.name == "lo"; });
+    std::stable_partition(found.begin(), found.end(),
+                          [](const Carried& each) { return each.nic.name == "lo"; });
   }
   return found;
 }

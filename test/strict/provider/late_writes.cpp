@@ -49,7 +49,7 @@ void LateWrites::land_from(const void* source, bool on_device) {
     return;
   }
   // Writes to different kinds of memory cannot overlap, so they may change places.
-  std::ranges::stable_partition(writes_, is_of_kind);
+  std::stable_partition(writes_.begin(), writes_.end(), is_of_kind);
   land_through_last(
       [&](const Write& write) { return write.source == source && is_of_kind(write); });
   std::ranges::stable_sort(writes_, {}, &Write::due);
