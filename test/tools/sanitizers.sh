@@ -74,7 +74,8 @@ run_under_asan() {
   if (($# == 0)); then
     record_wire_and_unit_tests asan
     record_stream_cases asan
-    is_quick || record_suite asan rails '[nics],[failover],[shared],[line-rate]'
+    is_quick || record_suite asan rails '[nics],[failover],[shared],[line-rate]' \
+      LSAN_OPTIONS="suppressions=$tools_dir/lsan-suppressions"
   fi
   wait
 }
