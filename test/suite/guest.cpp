@@ -436,8 +436,8 @@ TEST_CASE("libfabric's cache is turned off only where verbs needs that", "[guest
 }
 
 TEST_CASE("A setting that weakens a promise is logged", "[guest][own-providers]") {
-  const auto warns = [](const std::string& provider, Environment settings, const char* text) {
-    settings.insert({"SYSFS_PATH", "/nonexistent"});
+  const auto warns = [](const std::string& provider, const Environment& settings,
+                        const char* text) {
     return log_of(*imitating(provider, settings), "warn", false).find(text) != std::string::npos;
   };
   const Environment uncached{{"FI_MR_CACHE_MAX_COUNT", "0"}};

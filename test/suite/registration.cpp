@@ -429,7 +429,7 @@ TEST_CASE("cxi moves the right GPU bytes, whatever the user has done to its cach
            {{{"FI_MR_CACHE_MAX_COUNT", "0"}, {"FI_HMEM_CUDA_USE_DMABUF", "0"}}, true},
        }) {
     CAPTURE(choice.settings);
-    choice.settings.insert({{"FI_STRICT_CXI_UNCACHED_BUG", "1"}, {"SYSFS_PATH", "/nonexistent"}});
+    choice.settings.insert({"FI_STRICT_CXI_UNCACHED_BUG", "1"});
     const CountedPair pair("cxi", choice.settings, Memory::sim());
     const Path path = pair.user.read("data", Memory::sim(), pair.owned.contents);
     CAPTURE(path);

@@ -24,7 +24,9 @@ std::unique_ptr<Child> imitating(const std::string& name, Environment settings) 
   settings.insert({{"FI_PROVIDER", ""},
                    {"FI_STRICT_NAME", name},
                    {"FI_STRICT_PROFILE", name},
-                   {"FI_STRICT_NICS", "nic0"}});
+                   {"FI_STRICT_NICS", "nic0"},
+                   // This machine's own NICs would change how Yonder sets libfabric up.
+                   {"SYSFS_PATH", "/nonexistent"}});
   return strict_child(settings);
 }
 
