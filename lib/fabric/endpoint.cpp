@@ -4,6 +4,7 @@
 #include <sodium.h>
 
 #include <algorithm>
+#include <optional>
 #include <thread>
 
 #include "base/error.hpp"
@@ -258,6 +259,10 @@ void Endpoint::State::close_objects(const std::vector<State*>& members) {
   if (rail.provider_mutex && queue.has_unfinished()) {
     // The peer would otherwise go on copying from the sources of writes that have ended here.
     rail.provider_mutex->close(closing_patience);
+  }
+  std::optional<base::Gate::Closed> pause;
+  if (rail.quirks.closing_pauses_events) {
+    pause.emplace(rail.event_gate);
   }
   core.close();
 }

@@ -23,11 +23,14 @@ constexpr auto quirk_table = std::to_array<QuirkRow>({
     {"tcp;ofi_rxm", FI_VERSION(1, 18), {.wait = Quirks::Wait::never, .needs_hang_up = true}},
     {"sockets",
      any_version,
-     {.sets_up_beside_polling = true, .blocks_in_first_operation = true, .needs_hang_up = true}},
+     {.sets_up_beside_polling = true,
+      .closing_pauses_events = true,
+      .blocks_in_first_operation = true,
+      .needs_hang_up = true}},
     {"verbs", any_version, {.sets_up_beside_polling = true}},
     {"efa", any_version, {.sets_up_beside_polling = true}},
     {"cxi", any_version, {.sets_up_beside_polling = true}},
-    {"strict", any_version, {.sets_up_beside_polling = true}},
+    {"strict", any_version, {.sets_up_beside_polling = true, .closing_pauses_events = true}},
 });
 
 }  // namespace

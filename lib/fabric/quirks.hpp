@@ -14,6 +14,8 @@ struct Quirks {
   /// Its endpoints open and close safely while another thread polls their queue. Otherwise polling
   /// pauses for those calls.
   bool sets_up_beside_polling = false;
+  /// Closing an endpoint removes its events, and a read of the event queue meanwhile can crash.
+  bool closing_pauses_events = false;
   /// It makes its data connection inside the call that posts the first operation.
   bool blocks_in_first_operation = false;
   /// See hang_up.hpp.

@@ -183,7 +183,8 @@ int RailState::name_limit(int result) const {
 // FI_SHUTDOWN is ignored, because the control connection and failed operations report a lost peer.
 void RailState::poll_events() {
   const Access access(*this);
-  while (access && events) {
+  const base::Gate::Pass pass(&event_gate);
+  while (access && pass && events) {
     alignas(fi_eq_cm_entry) std::array<std::byte, sizeof(fi_eq_cm_entry) + 256> buffer{};
     std::uint32_t event = 0;
     const ssize_t size = fi_eq_read(events.get(), &event, buffer.data(), buffer.size(), 0);

@@ -135,6 +135,7 @@ struct RailState {
 
   base::Mutex setup_mutex;
   base::Gate gate;
+  base::Gate event_gate;  ///< See Quirks::closing_pauses_events.
   /// Only a host-only rail has one, for its single endpoint. It changes only during a Setup.
   std::unique_ptr<InterprocessMutex> provider_mutex;
 

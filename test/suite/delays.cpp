@@ -5,7 +5,9 @@
 
 #include "support/app_stream.hpp"
 #include "support/providers.hpp"
+#include "support/strict.hpp"
 #include "support/suite.hpp"
+#include "support/usage.hpp"
 
 namespace yonder::test {
 namespace {
@@ -115,6 +117,35 @@ TEST_CASE("An endpoint that is slow to close holds up no other peer", "[delays][
     std::exchange(state.peer, state.context->accept()).disconnect();
     (void)outcome_of(read);
   });
+}
+
+// The sockets provider can crash otherwise. The strict provider gets the same care, and verbs none.
+TEST_CASE("No event is read while an endpoint closes", "[delays][own-providers]") {
+  if (is_slow()) return skip(kTooSlow);
+  for (const std::string provider : {"verbs", "strict"}) {
+    CAPTURE(provider);
+    const auto start = [&](const char* close_delay) {
+      return imitating(provider,
+                       {{"FI_STRICT_PROFILE", "verbs"}, {"FI_STRICT_CLOSE_DELAY_MS", close_delay}});
+    };
+    ContextOptions options = listening();
+    options.lanes = 1;
+    options.provider = provider;
+    const Partner owner(start("300"), options);
+    const Partner leaver(start("0"), options);
+    const Partner newcomer(start("0"), options);
+    leaver.connect(owner.address());
+    leaver.process().kill();
+    // Each connection makes the owner read events.
+    REQUIRE(eventually([&] {
+      newcomer.connect(owner.address());
+      return strict_count(owner.process(), "endpoints") >
+             strict_count(owner.process(), "open_endpoints");
+    }));
+    const std::uint64_t reads = strict_count(owner.process(), "event_reads_during_close");
+    CHECK((reads == 0) == (provider == "strict"));
+    owner.process().kill();
+  }
 }
 
 TEST_CASE("A slow kernel load holds up no host transfer", "[delays][own-providers]") {

@@ -21,7 +21,7 @@ EndpointOps& endpoint_ops() {
   static EndpointOps all = [] {
     EndpointOps ops;
     ops.fid.close = [](struct fid* handle) {
-      delay(Endpoint::from(handle).domain().settings().close_delay_ms);
+      Endpoint::from(handle).delay_close();
       return close_object<Endpoint>(handle);
     };
     ops.fid.bind = locked<&Endpoint::bind>;
@@ -131,6 +131,13 @@ Endpoint::~Endpoint() {
   if (events_) {
     events_->discard(fid()->fid);
   }
+}
+
+void Endpoint::delay_close() const {
+  const auto event_reads = [this] { return events_ ? events_->reads() : 0; };
+  const std::uint64_t before = event_reads();
+  delay(domain_->settings().close_delay_ms);
+  domain_->nic().add(Counter::event_reads_during_close, event_reads() - before);
 }
 
 void Endpoint::check_close() const {

@@ -59,6 +59,7 @@ class Endpoint : public Object<Endpoint, fid_ep> {
   virtual void forget(const AddressVector& /*vector*/, fi_addr_t /*peer*/) {}
   virtual void free_broken_connections() {}
 
+  void delay_close() const;
   void check_close() const;
   int bind(struct fid* target, std::uint64_t flags);
   int control(int command, void* argument);

@@ -55,6 +55,7 @@ ssize_t EventQueue::read(std::uint32_t* type, void* buffer, std::size_t size, st
   if (flags != 0) {
     return -FI_EBADFLAGS;
   }
+  ++reads_;
   tcp_.dispatch();
   if (entries_.empty()) {
     return -FI_EAGAIN;

@@ -2,6 +2,7 @@
 
 #include <rdma/fi_eq.h>
 
+#include <atomic>
 #include <deque>
 #include <vector>
 
@@ -19,6 +20,7 @@ class EventQueue : public Object<EventQueue, fid_eq> {
   void push(struct fid& source, TcpEvent event);
   void discard(const struct fid& source);
   bool may_sleep();
+  [[nodiscard]] std::uint64_t reads() const { return reads_; }
 
   int control(int command, void* argument) const { return wait_.control(command, argument); }
   ssize_t read(std::uint32_t* type, void* buffer, std::size_t size, std::uint64_t flags);
@@ -37,6 +39,7 @@ class EventQueue : public Object<EventQueue, fid_eq> {
   WaitObject wait_;
   std::deque<Entry> entries_;
   std::vector<std::byte> last_error_data_;
+  std::atomic<std::uint64_t> reads_ = 0;
 };
 
 }  // namespace strict

@@ -33,6 +33,7 @@ enum class Counter : std::size_t {
   cuda_api_forbidden,
   shared_memory_forbidden,
   cxi_controls,
+  event_reads_during_close,
   end,
 };
 
