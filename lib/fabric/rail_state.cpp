@@ -267,7 +267,7 @@ void RailState::take_failed_completion() {
     const auto explain = [this](auto... what) {
       return fi_cq_strerror(completions.get(), what...);
     };
-    operation->poster->on_failure(*operation, cause_of(failure, explain));
+    operation->poster->on_failure(*operation, [&] { return cause_of(failure, explain); });
   }
 }
 

@@ -34,7 +34,9 @@ class Poster {
   virtual ~Poster() = default;
 
   virtual void on_completion(const PostedOperation& operation) = 0;
-  virtual void on_failure(const PostedOperation& operation, const std::string& cause) = 0;
+  /// Call `cause` only while the operation's endpoint is open, because rxm crashes without one.
+  virtual void on_failure(const PostedOperation& operation,
+                          const std::function<std::string()>& cause) = 0;
   virtual void on_queue_failure(const Error& why) = 0;
   /// Posts requests until the provider is full. Returns whether the backlog is now empty.
   virtual bool post_backlog() = 0;

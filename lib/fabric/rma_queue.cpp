@@ -194,11 +194,12 @@ void RmaQueue::on_completion(const PostedOperation& operation) {
   }
 }
 
-void RmaQueue::on_failure(const PostedOperation& operation, const std::string& cause) {
+void RmaQueue::on_failure(const PostedOperation& operation,
+                          const std::function<std::string()>& cause) {
   add_unfinished(-1);
   if (!stopped_) {
     on_broken_(base::error(ErrorCode::fabric_failure, operation.write ? "a write" : "a read",
-                           " failed: ", cause));
+                           " failed: ", cause()));
   }
 }
 

@@ -40,7 +40,8 @@ class RmaQueue final : public Poster {
   };
 
   void on_completion(const PostedOperation& operation) override;
-  void on_failure(const PostedOperation& operation, const std::string& cause) override;
+  void on_failure(const PostedOperation& operation,
+                  const std::function<std::string()>& cause) override;
   void on_queue_failure(const Error& why) override { on_broken_(why); }
   bool post_backlog() override;
 

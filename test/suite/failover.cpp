@@ -121,6 +121,27 @@ TEST_CASE("When no rail works, the connection ends with the provider's words",
   CHECK(outcome.mentions("link is down"));
 }
 
+// The later failures can outlive their endpoint, and rxm crashes if it is asked about those.
+TEST_CASE("The provider explains only the failure that breaks a connection",
+          "[failover][own-providers]") {
+  if (is_slow()) return skip(kTooSlow);
+  ContextOptions options = listening();
+  options.lanes = 1;
+  const Partner owner(imitating("efa"), options);
+  const Partner user(imitating("efa", {{"FI_STRICT_MAX_MSG_SIZE", "4096"}}), options);
+  const BlockSpec owned{Memory::host(), kMiB};
+  owner.expose("data", owned);
+  user.connect(owner.address());
+  set_link(user.process(), "nic0", "failing");
+  const Outcome outcome = OUTCOME(user.read("data", Memory::host(), owned.contents));
+  CAPTURE(outcome);
+  CHECK(outcome.mentions("link is down"));
+  REQUIRE(eventually([&] { return strict_count(user.process(), "bytes_in_flight") == 0; }));
+  CHECK(strict_count(user.process(), "reads") > 100);
+  // The lane connects once more before it gives up.
+  CHECK(strict_count(user.process(), "explained_failures") == 2);
+}
+
 TEST_CASE("A frozen peer is not taken for a dead rail", "[failover][own-providers]") {
   if (is_slow()) return skip(kTooSlow);
   const Partner owner(imitating("verbs", {{"FI_STRICT_NICS", "nic0,nic1"}}));

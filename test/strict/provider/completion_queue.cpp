@@ -14,6 +14,12 @@ constexpr std::size_t kMaxWithheldReads = 4;
 // Progress costs system calls, which the null mode must not add to each read of the queue.
 constexpr std::size_t kNullReadsPerProgress = 1024;
 
+const char* explain_failure(fid_cq* queue, int cause, const void* data, char* buffer,
+                            std::size_t size) {
+  CompletionQueue::from(queue).domain().nic().add(Counter::explained_failures);
+  return completion_error_text(queue, cause, data, buffer, size);
+}
+
 struct CompletionQueueOps {
   fi_ops fid = basic_ops<CompletionQueue>();
   fi_ops_cq cq{sizeof cq,
@@ -23,7 +29,7 @@ struct CompletionQueueOps {
                unlocked<&CompletionQueue::wait>,
                unlocked<&CompletionQueue::wait_from>,
                locked<&CompletionQueue::signal>,
-               completion_error_text};
+               explain_failure};
 };
 
 CompletionQueueOps& completion_queue_ops() {

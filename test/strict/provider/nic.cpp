@@ -9,11 +9,26 @@
 namespace strict {
 namespace {
 
-constexpr auto kCounterNames = std::to_array<std::string_view>(
-    {"registrations", "device_registrations", "dmabuf_registrations", "open_regions", "endpoints",
-     "open_endpoints", "most_endpoints", "reads", "writes", "read_bytes", "write_bytes",
-     "one_byte_reads", "more_flags", "bytes_in_flight", "most_bytes_in_flight",
-     "cuda_api_forbidden", "shared_memory_forbidden", "cxi_controls", "event_reads_during_close"});
+constexpr auto kCounterNames = std::to_array<std::string_view>({"registrations",
+                                                                "device_registrations",
+                                                                "dmabuf_registrations",
+                                                                "open_regions",
+                                                                "endpoints",
+                                                                "open_endpoints",
+                                                                "most_endpoints",
+                                                                "reads",
+                                                                "writes",
+                                                                "read_bytes",
+                                                                "write_bytes",
+                                                                "one_byte_reads",
+                                                                "more_flags",
+                                                                "bytes_in_flight",
+                                                                "most_bytes_in_flight",
+                                                                "cuda_api_forbidden",
+                                                                "shared_memory_forbidden",
+                                                                "cxi_controls",
+                                                                "event_reads_during_close",
+                                                                "explained_failures"});
 static_assert(kCounterNames.size() == static_cast<std::size_t>(Counter::end));
 
 // In the order of LinkState.

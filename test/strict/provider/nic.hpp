@@ -34,6 +34,7 @@ enum class Counter : std::size_t {
   shared_memory_forbidden,
   cxi_controls,
   event_reads_during_close,
+  explained_failures,
   end,
 };
 
