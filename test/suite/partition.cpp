@@ -67,6 +67,9 @@ struct PartitionScene {
   void check_new_connection() const {
     const BlockSpec owned{Memory::host(), 4 * kMiB};
     owner.expose("afterwards", owned);
+    // An ARP lookup whose last request went out during the cut would fail this connection too.
+    for (const std::string& rail : rail_names())
+      configure_network(user.process(), "neighbour flush dev " + rail);
     user.connect(owner.address());
     CHECK_NOTHROW(user.read("afterwards", Memory::host(), owned.contents));
   }
