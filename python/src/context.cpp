@@ -17,6 +17,18 @@ std::shared_ptr<Context> use(const OpenContext& context) {
   return open;
 }
 
+/// Reaches the context, then releases the GIL until the end of the expression.
+class ContextWithoutGil {
+ public:
+  explicit ContextWithoutGil(const OpenContext& context) : context_(use(context)) {}
+
+  Context* operator->() const { return context_.get(); }
+
+ private:
+  std::shared_ptr<Context> context_;
+  ReleasedGil released_;
+};
+
 py::bytes bytes_of(const std::vector<std::byte>& bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
@@ -206,52 +218,39 @@ void bind_context(py::module_& core) {
       .def("close", &OpenContext::close)
       .def("address",
            [](const OpenContext& context) { return std::string(use(context)->address()); })
-      .def(
-          "allocate",
-          [](const OpenContext& context, std::uint64_t size, const std::string& memory) {
-            return hold(use(context)->allocate(size, Memory::parse(memory)));
-          },
-          WithoutGil())
-      .def(
-          "register",
-          [](const OpenContext& context, AddressAndSize memory) {
-            return std::make_unique<Closable<Registration>>(
-                use(context)->register_memory(span_of(memory)));
-          },
-          WithoutGil())
-      .def(
-          "expose_all",
-          [](const OpenContext& context, const std::vector<Spec>& given) {
-            std::vector<RegionSpec> specs;
-            specs.reserve(given.size());
-            for (const auto& [name, memory, access, metadata] : given) {
-              specs.push_back({name, span_of(memory), static_cast<Access>(access), metadata});
-            }
-            return hold_all(use(context)->expose_all(specs));
-          },
-          WithoutGil())
+      .def("allocate",
+           [](const OpenContext& context, std::uint64_t size, const std::string& memory) {
+             return hold(ContextWithoutGil(context)->allocate(size, Memory::parse(memory)));
+           })
+      .def("register",
+           [](const OpenContext& context, AddressAndSize memory) {
+             return std::make_unique<Closable<Registration>>(
+                 ContextWithoutGil(context)->register_memory(span_of(memory)));
+           })
+      .def("expose_all",
+           [](const OpenContext& context, const std::vector<Spec>& given) {
+             std::vector<RegionSpec> specs;
+             specs.reserve(given.size());
+             for (const auto& [name, memory, access, metadata] : given) {
+               specs.push_back({name, span_of(memory), static_cast<Access>(access), metadata});
+             }
+             return hold_all(ContextWithoutGil(context)->expose_all(specs));
+           })
       .def("identity", [](const OpenContext& context) { return use(context)->identity(); })
-      .def(
-          "connect",
-          [](const OpenContext& context, const std::string& address,
-             std::optional<double> timeout) {
-            return erase(use(context)->connect_async(address, duration_of(timeout)),
-                         [](const auto& future) { return hold(future.early()); });
-          },
-          WithoutGil())
-      .def(
-          "accept",
-          [](const OpenContext& context, double patience) {
-            return hold(use(context)->accept(duration_of(patience)));
-          },
-          WithoutGil())
+      .def("connect",
+           [](const OpenContext& context, const std::string& address,
+              std::optional<double> timeout) {
+             return erase(ContextWithoutGil(context)->connect_async(address, duration_of(timeout)),
+                          [](const auto& future) { return hold(future.early()); });
+           })
+      .def("accept",
+           [](const OpenContext& context, double patience) {
+             return hold(ContextWithoutGil(context)->accept(duration_of(patience)));
+           })
       .def("receive",
            [](const OpenContext& context, double patience) -> py::object {
-             std::optional<Notification> received;
-             {
-               const ReleasedGil released;
-               received = use(context)->receive(duration_of(patience));
-             }
+             std::optional<Notification> received =
+                 ContextWithoutGil(context)->receive(duration_of(patience));
              return received ? py::object(tuple_of(std::move(*received))) : py::none();
            })
       .def("on_notification",

@@ -67,7 +67,8 @@ std::vector<std::shared_ptr<Handle>> hold_all(std::vector<Handle> handles) {
 }
 
 /// Ends its handle on request. Dropping a reference would not do, since free-threaded Python leaves
-/// the destructor to the thread that made the object.
+/// the destructor to the thread that made the object. Call it only with the GIL, so that no thread
+/// holds the mutex when Python forks.
 template <typename Handle>
 class Closable {
  public:
