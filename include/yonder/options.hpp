@@ -46,8 +46,8 @@ struct ContextOptions {
   /// Pieces of a batch below this size are packed. By default it suits the provider.
   /// YONDER_PACK_BELOW.
   std::optional<std::uint64_t> pack_below{};
-  /// Notifications that may wait to be received. When that many do, their senders wait too.
-  /// YONDER_NOTIFICATION_LIMIT.
+  /// Notifications that may wait to be received. When that many do, or they hold 16 KiB for each
+  /// that may, their senders wait too. YONDER_NOTIFICATION_LIMIT.
   std::uint32_t notification_limit = 4096;
   /// The deadline of connect, accept, open, list and atomics. A transfer gets this long too, plus a
   /// second for every 10 MB that it and the transfers queued before it move. YONDER_TIMEOUT.
@@ -84,9 +84,9 @@ struct TransferOptions {
   /// The transfer begins once the work that is now on this stream has finished. The call itself
   /// does not wait, and the time-out runs meanwhile.
   std::optional<GpuStream> after{};
-  /// Up to 4,096 bytes that the owner receives once all the data is in place, or has been read. The
+  /// Up to 1 MiB that the owner receives once all the data is in place, or has been read. The
   /// transfer is done once the owner has queued them. If it fails, the owner has received nothing,
-  /// unless the connection was lost just then.
+  /// unless the connection was lost just then. The failure is also logged, as a warning.
   std::optional<std::string> notify{};
 };
 

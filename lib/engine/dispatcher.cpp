@@ -149,6 +149,11 @@ void Dispatcher::on_job_ending(Job& job) {
         why && job.error->code() == ErrorCode::timed_out) {
       job.error = base::error(ErrorCode::timed_out, job.error->what(), "; ", *why);
     }
+    // Senders rarely wait for a notification, so its loss would otherwise go unseen.
+    if (job.notification && job.error->code() != ErrorCode::cancelled && !node().inherited()) {
+      node().log(LogLevel::warn, "a notification of ", job.notification->size(), " bytes to ",
+                 address(), " failed: ", job.error->what());
+    }
     counters_.add_failure();
     resources_->counters.add_failure();
     return;

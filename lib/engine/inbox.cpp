@@ -8,14 +8,21 @@
 #include "base/thread.hpp"
 
 namespace yonder::engine {
+namespace {
+
+/// Long notifications fill the inbox sooner, so that its default capacity is 64 MiB and not 4 GiB.
+constexpr std::size_t bytes_per_place = std::size_t{16} << 10;
+
+}  // namespace
 
 bool Inbox::deliver(const Sender& sender, std::string_view message) {
   const base::Lock lock(mutex_);
-  if (notifications_.size() >= capacity_) {
+  if (notifications_.size() >= capacity_ || queued_bytes_ >= capacity_ * bytes_per_place) {
     turned_away_.insert(sender);
     return false;
   }
   notifications_.push_back({sender, std::string(message)});
+  queued_bytes_ += message.size();
   update_event_fd();
   arrived_.notify_one();
   return true;
@@ -37,8 +44,9 @@ std::optional<Inbox::QueuedNotification> Inbox::receive(base::Time deadline) {
   }
   QueuedNotification notification = std::move(notifications_.front());
   notifications_.pop_front();
+  queued_bytes_ -= notification.message.size();
   update_event_fd();
-  if (notifications_.size() <= capacity_ / 2) {
+  if (notifications_.size() <= capacity_ / 2 && queued_bytes_ <= capacity_ * bytes_per_place / 2) {
     for (const Sender& sender : std::exchange(turned_away_, {})) {
       sender->send(wire::Room());
     }

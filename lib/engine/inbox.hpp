@@ -49,6 +49,7 @@ class Inbox : public std::enable_shared_from_this<Inbox> {
   base::Mutex mutex_;
   base::CondVar arrived_;
   std::deque<QueuedNotification> notifications_ GUARDED_BY(mutex_);
+  std::size_t queued_bytes_ GUARDED_BY(mutex_) = 0;
   std::deque<std::uint64_t> ended_ GUARDED_BY(mutex_);
   std::set<Sender> turned_away_ GUARDED_BY(mutex_);
   base::Fd event_fd_ GUARDED_BY(mutex_);

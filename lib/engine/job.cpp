@@ -40,12 +40,24 @@ void Job::check_regions() const {
   }
 }
 
+void Job::check_notification(const control::Terms* terms) const {
+  const bool is_old = terms != nullptr && !terms->has(wire::long_notifications);
+  const std::size_t limit =
+      is_old ? wire::limit::short_notification_bytes : wire::limit::notification_bytes;
+  if (notification && notification->size() > limit) {
+    base::fail(ErrorCode::limit_exceeded, "a notification",
+               is_old ? " to a peer of release 0.1" : "", " has at most ", limit, " bytes, not ",
+               notification->size());
+  }
+}
+
 // NOLINTNEXTLINE(bugprone-exception-escape): only if memory has run out
 void Job::release_references() noexcept {
   layout = {};
   remotes = {};
   buffers = {};
   keeper.reset();
+  notification.reset();
   only_remote_.reset();
   only_buffer_ = {};
   if (stream_event) {

@@ -23,6 +23,8 @@ class Job final : public Operation, public path::TransferState {
   void set_range(std::shared_ptr<control::Remote> remote, std::uint64_t offset, ConstSpan local);
   /// Throws unless its regions are open, grant the access, and hold the range.
   void check_regions() const;
+  /// Throws if its notification is longer than the peer takes. Null stands for any peer.
+  void check_notification(const control::Terms* terms) const;
   /// Drops the references that keep regions, buffers and the connection alive.
   void release_references() noexcept;
   [[nodiscard]] Error timeout_error(Duration allowed) const override;
@@ -37,8 +39,8 @@ class Job final : public Operation, public path::TransferState {
   /// The job does not begin until the application's stream has reached this event.
   std::unique_ptr<memory::StreamEvent> stream_event;
   std::vector<std::unique_ptr<memory::StreamWait>> stream_waits;
-  std::string notification;
-  bool notification_is_due = false;  ///< The peer has yet to accept the notification.
+  /// This is reset once the peer has accepted it.
+  std::optional<std::string> notification;
 
   /// The scheduler's queue that holds this job, or null once the job has ended.
   Queue* queue = nullptr;

@@ -7,6 +7,8 @@ namespace yonder::engine {
 namespace {
 
 constexpr std::size_t most_unanswered = 64;
+/// Heartbeats and steps' requests share the channel, and must not queue behind much more than this.
+constexpr std::size_t most_unanswered_bytes = wire::limit::notification_bytes;
 
 }  // namespace
 
@@ -22,8 +24,10 @@ void Notifier::on_message(wire::Type type, base::Reader& in) {
   const bool accepted = wire::decode<wire::Notified>(in).accepted;
   Job& job = *unanswered_.front();
   unanswered_.pop_front();
+  unanswered_bytes_ -= job.notification->size();
   if (!accepted) {
     sending_ = Sending::turned_away;
+    scheduler_.note_full_inbox(true);
   }
   scheduler_.report_notification(job, accepted, link_.now());
 }
@@ -39,15 +43,18 @@ void Notifier::on_notify(const wire::Notify& notify) {
 void Notifier::advance() {
   if (sending_ == Sending::turned_away && unanswered_.empty() && std::exchange(has_room_, false)) {
     sending_ = Sending::resuming;
+    scheduler_.note_full_inbox(false);
   }
-  while (sending_ != Sending::turned_away && unanswered_.size() < most_unanswered) {
+  while (sending_ != Sending::turned_away && unanswered_.size() < most_unanswered &&
+         unanswered_bytes_ < most_unanswered_bytes) {
     Job* const job = scheduler_.take_notification();
     if (job == nullptr) {
       break;
     }
     unanswered_.push_back(job);
+    unanswered_bytes_ += job->notification->size();
     const bool resumes = std::exchange(sending_, Sending::freely) == Sending::resuming;
-    link_.channel.send(wire::Notify{resumes, job->notification});
+    link_.channel.send(wire::Notify{resumes, *job->notification});
   }
 }
 

@@ -34,6 +34,7 @@ class Notifier {
   Scheduler& scheduler_;
 
   std::deque<Job*> unanswered_;
+  std::size_t unanswered_bytes_ = 0;
   Sending sending_ = Sending::freely;
   bool has_room_ = false;
   bool turning_away_ = false;

@@ -28,6 +28,12 @@ constexpr LaneMask all_lanes = ~LaneMask{0};
 constexpr std::size_t jobs_considered = 16;
 constexpr std::size_t spare_nodes = 4096;
 
+Error with_full_inbox(const Error& why) {
+  return base::error(why.code(), why.what(),
+                     "; the peer's queue of notifications is full, so it must receive them or "
+                     "raise notification_limit");
+}
+
 }  // namespace
 
 unsigned Scheduler::submit(const std::shared_ptr<Job>& job, std::optional<Duration> timeout,
@@ -353,7 +359,7 @@ void Scheduler::report_notification(Job& job, bool accepted, base::Time now) noe
       // The owner will act on the notification, so it is too late to report a cancellation or
       // time-out.
       job.error.reset();
-      job.notification_is_due = false;
+      job.notification.reset();
       move(job, draining_);
     }
     retire_if_over(job, after);
@@ -363,7 +369,7 @@ void Scheduler::report_notification(Job& job, bool accepted, base::Time now) noe
 
 void Scheduler::fail(Job& job, const Error& why, base::Time now, Aftermath& after) {
   if (!job.error) {
-    job.error = why;
+    job.error = job.queue == &notifying_ && inbox_is_full_ ? with_full_inbox(why) : why;
     job.aborted = true;
     job.aborted_at = now;
     move(job, draining_);
@@ -380,7 +386,7 @@ void Scheduler::retire_if_over(Job& job, Aftermath& after) {
   if (job.queue != &draining_ || job.steps > 0) {
     return;
   }
-  if (job.notification_is_due && !job.error) {
+  if (job.notification && !job.error) {
     if (!stopped_) {
       after.wake |= 1;
       return move(job, notifying_);

@@ -113,6 +113,8 @@ class Scheduler final : public Operation::Runner {
   /// notification.
   Job* take_notification() EXCLUDES(mutex_);
   void report_notification(Job& job, bool accepted, base::Time now) noexcept EXCLUDES(mutex_);
+  /// While the peer's inbox is full, jobs that fail as they wait for it name that as the cause.
+  void note_full_inbox(bool is_full) { inbox_is_full_ = is_full; }
 
  private:
   /// What has to happen once the lock is released.
@@ -178,6 +180,7 @@ class Scheduler final : public Operation::Runner {
   std::atomic<LaneMask> lanes_with_small_ = 0;
   std::atomic<bool> has_notifications_ = false;
 
+  std::atomic<bool> inbox_is_full_ = false;
   std::vector<Job*> admitting_;  ///< Only admit() uses this.
 };
 

@@ -48,6 +48,7 @@ Scheduler::Readiness SessionLead::readiness_of(Job& job) {
       return Readiness::blocked;
     }
     job.check_regions();
+    job.check_notification(&link_.terms);
     job.is_early = false;
     if (job.layout.bytes > 0) {
       link_.task.offload(

@@ -8,14 +8,9 @@
 namespace yonder::engine {
 namespace {
 
-void take_options(Job& job, const TransferOptions& options) {
-  if (options.notify) {
-    if (options.notify->size() > wire::limit::notification_bytes) {
-      base::fail(ErrorCode::limit_exceeded, "a notification has at most ",
-                 wire::limit::notification_bytes, " bytes, not ", options.notify->size());
-    }
-    job.notification = *options.notify;
-    job.notification_is_due = true;
+void take_options(const Dispatcher& dispatcher, Job& job, const TransferOptions& options) {
+  if (job.notification) {
+    job.check_notification(dispatcher.ready() ? &dispatcher.terms() : nullptr);
   }
   if (options.after) {
     job.stream_event = memory::device_of(*options.after).record_event(options.after->handle);
@@ -30,7 +25,7 @@ bool submit(Dispatcher& dispatcher, const std::shared_ptr<Job>& job,
   if (!job->is_early && has_bytes && job->write) {
     may_begin &= dispatcher.permit().covers(job->started);
   }
-  if (may_begin && !job->notification_is_due &&
+  if (may_begin && !job->notification &&
       (!has_bytes || path::move_at_once(dispatcher.terms(), *job, job->path))) {
     if (job->write && dispatcher.permit().is_wanted()) {
       dispatcher.advance_lane(0);
@@ -54,6 +49,7 @@ std::shared_ptr<Job> start_job(Dispatcher& dispatcher, Access access,
   auto job = base::make_pooled<Job>(dispatcher.as_origin(), dispatcher.scheduler());
   job->write = access == Access::write;
   job->allow_fallback = options.allow_fallback;
+  job->notification = options.notify;
   job->is_early = dispatcher.registrar() == nullptr;
   try {
     dispatcher.node().require_own_process();
@@ -64,7 +60,7 @@ std::shared_ptr<Job> start_job(Dispatcher& dispatcher, Access access,
     if (!job->is_early) {
       job->check_regions();
     }
-    take_options(*job, options);
+    take_options(dispatcher, *job, options);
     if (submit(dispatcher, job, options)) {
       return job;
     }

@@ -23,8 +23,11 @@ enum Feature : std::uint64_t {
   inlines = 1U << 4U,
   /// An owner that cuts a local peer off also withdraws that peer's ControlFlags::write.
   local_stores = 1U << 5U,
+  /// A notification can be longer than limit::short_notification_bytes.
+  long_notifications = 1U << 6U,
 };
-constexpr std::uint64_t all_features = permits | resets | rails | strides | inlines | local_stores;
+constexpr std::uint64_t all_features =
+    permits | resets | rails | strides | inlines | local_stores | long_notifications;
 
 /// The body of hello and of challenge.
 struct Greeting {

@@ -5,7 +5,9 @@
 
 namespace yonder::wire::limit {
 
-constexpr std::size_t notification_bytes = 4096;
+constexpr std::size_t notification_bytes = std::size_t{1} << 20;
+/// The most that a peer without the feature `long_notifications` takes.
+constexpr std::size_t short_notification_bytes = 4096;
 constexpr std::size_t name_bytes = 1024;
 constexpr std::size_t metadata_bytes = 1024;
 /// The most bytes in a message of the handshake.

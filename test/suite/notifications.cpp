@@ -1,6 +1,7 @@
 #include <poll.h>
 
 #include <array>
+#include <mutex>
 #include <random>
 #include <set>
 
@@ -41,7 +42,7 @@ TEST_CASE("A notification arrives whole, and can be answered", "[core][notificat
   const Post post;
   CHECK_FALSE(post.owner.receive({}));
   for (const std::string& message :
-       {std::string(), std::string("a\0\xff", 3), std::string(4096, 'x')}) {
+       {std::string(), std::string("a\0\xff", 3), std::string(4097, 'x'), std::string(kMiB, 'y')}) {
     post.peer.notify(message).wait();
     const std::optional<Notification> notification = post.owner.receive({});
     REQUIRE(notification);
@@ -49,7 +50,7 @@ TEST_CASE("A notification arrives whole, and can be answered", "[core][notificat
     notification->sender.notify("thanks").wait();
     CHECK(post.sender.receive({}).value().message == "thanks");
   }
-  CHECK(outcome_of(post.peer.notify(std::string(4097, 'x'))) == ErrorCode::limit_exceeded);
+  CHECK(outcome_of(post.peer.notify(std::string(kMiB + 1, 'x'))) == ErrorCode::limit_exceeded);
   CHECK_FALSE(post.owner.receive(milliseconds(1)));
 }
 
@@ -100,6 +101,53 @@ TEST_CASE("A full inbox holds senders back, and drops and reorders nothing", "[n
     sent[i].wait();
   }
   CHECK_FALSE(post.owner.receive({}));
+}
+
+TEST_CASE("Long notifications fill an inbox by their bytes, and arrive in order",
+          "[notifications]") {
+  // This many places hold 2 MiB. More is sent than a control channel may have waiting.
+  const Post post(128);
+  const auto message = [](std::size_t number) { return std::string(kMiB, char('0' + number)); };
+  std::vector<Transfer> sent(scaled(70, 5));
+  for (std::size_t i = 0; i < sent.size(); ++i) sent[i] = post.peer.notify(message(i));
+  sent[1].wait();
+  CHECK(sent[2].wait_for(milliseconds(50)) == Status::pending);
+  for (std::size_t i = 0; i < sent.size(); ++i) {
+    REQUIRE((post.next() == message(i)));
+    sent[i].wait();
+  }
+}
+
+TEST_CASE("A notification that nobody waits for is logged if it fails, with its cause",
+          "[notifications]") {
+  std::mutex mutex;
+  std::string log;
+  ContextOptions options = connecting();
+  options.log_level = LogLevel::warn;
+  options.log = [&](LogLevel /*level*/, std::string_view line) {
+    const std::lock_guard lock(mutex);
+    log.append(line).append("\n");
+  };
+  const auto has_logged = [&](std::string_view part) {
+    const std::lock_guard lock(mutex);
+    return log.find(part) != std::string::npos;
+  };
+  const Context owner(Post::with_limit(1));
+  const Context sender(options);
+  const Peer peer = sender.connect(owner.address());
+  peer.notify("fits").wait();
+  CHECK_FALSE(has_logged("notification"));
+  peer.notify(std::string(kMiB + 1, 'x')).detach();
+  CHECK(has_logged("at most 1048576 bytes, not 1048577"));
+
+  // The answer to the list follows the refusal, so the sender then knows that the inbox is full.
+  const Transfer waiting = peer.notify("waits");
+  for (int round = 0; round < 2; ++round) (void)peer.list();
+  const Transfer late = peer.notify("too late", {.timeout = milliseconds(20)});
+  REQUIRE(outcome_of(late) == ErrorCode::timed_out);
+  CHECK(std::string(late.error()->what()).find("queue of notifications is full") != std::string::npos);
+  CHECK(has_logged("a notification of 8 bytes to " + peer.address() + " failed"));
+  CHECK(has_logged("queue of notifications is full"));
 }
 
 TEST_CASE("Notifications outlast their sender, and waiting ones fail with the connection",

@@ -8,7 +8,8 @@ readonly release_commit=e914a402a2910b7f38b22e99ab3035388a569521
 readonly release_dir=$build_dir/release
 
 unpack_release() {
-  [[ $(cat "$release_dir/commit" 2>/dev/null) != "$release_commit" ]] || return 0
+  # The release is unpacked again whenever this file changes what is done to it.
+  [[ ! $release_dir/commit -nt ${BASH_SOURCE[0]} ]] || return 0
   install_packages git
   git -C "$source_dir" cat-file -e "$release_commit" ||
     die "the release is not in this checkout's history; run 'git fetch --unshallow'"
@@ -18,6 +19,8 @@ unpack_release() {
   # The release refused arrays that are not contiguous. Its checks of that alone no longer apply.
   sed -i -e '/contiguous"/d' -e '/for array in (square.T/d' \
     "$release_dir"/source/test/python/test_{core,arrays}.py
+  # Its check of the longest notification moves to today's limit.
+  sed -i 's/std::string(4097,/std::string(kMiB + 1,/' "$release_dir/source/test/suite/notifications.cpp"
   echo "$release_commit" >"$release_dir/commit"
 }
 
