@@ -63,6 +63,7 @@ yonder_tests = executable(
     'suite/local.cpp',
     'suite/manual.cpp',
     'suite/mappings.cpp',
+    'suite/metrics.cpp',
     'suite/nics.cpp',
     'suite/notifications.cpp',
     'suite/options.cpp',

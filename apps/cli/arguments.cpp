@@ -171,6 +171,14 @@ void add_ls(CLI::App& app, Arguments& arguments, Work& work) {
   });
 }
 
+void add_stats(CLI::App& app, Arguments& arguments, Work& work) {
+  CLI::App& command = *app.add_subcommand("stats", "Print a context's metrics, as Prometheus text");
+  add_address(command, arguments.move.address)->required();
+  command.callback([&] {
+    work = [address = arguments.move.address] { print(Context().connect(address).metrics()); };
+  });
+}
+
 void add_doctor(CLI::App& app, Arguments& arguments, Work& work) {
   CLI::App& command = *app.add_subcommand("doctor", "Explain which paths work here, and why");
   DoctorOptions& options = arguments.doctor;
@@ -261,7 +269,8 @@ std::function<void()> parse_arguments(int argc, const char* const* argv) {
 
   Arguments arguments;
   Work work;
-  for (const auto add : {add_serve, add_read, add_write, add_ls, add_doctor, add_bench}) {
+  for (const auto add :
+       {add_serve, add_read, add_write, add_ls, add_stats, add_doctor, add_bench}) {
     add(app, arguments, work);
   }
   app.footer(general_help);
@@ -269,7 +278,7 @@ std::function<void()> parse_arguments(int argc, const char* const* argv) {
   try {
     app.parse(argc, argv);
     if (!work) {
-      throw CLI::RequiredError("One of serve, read, write, ls, doctor and bench");
+      throw CLI::RequiredError("One of serve, read, write, ls, stats, doctor and bench");
     }
   } catch (const CLI::Success& request) {
     std::ostringstream answer;

@@ -87,6 +87,8 @@ class YONDER_API Context {
 
   /// Returns the totals over all peers, past and present.
   [[nodiscard]] Counters counters() const;
+  /// Returns Prometheus text on both roles, initiator and owner. docs/metrics.md explains it.
+  [[nodiscard]] std::string metrics() const;
   /// Pinned host memory that is allocated for staging, at most ContextOptions::staging_limit.
   [[nodiscard]] std::uint64_t staging_bytes() const;
 

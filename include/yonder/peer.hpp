@@ -61,6 +61,9 @@ class YONDER_API Peer {
   /// This is false while it is still connecting, and once the connection has ended.
   [[nodiscard]] bool connected() const;
   [[nodiscard]] Counters counters() const;
+  /// Asks the other end for its Context::metrics.
+  [[nodiscard]] std::string metrics() const;
+  [[nodiscard]] Future<std::string> metrics_async() const;
 
   /// Returns whether the connection ended within `patience`.
   [[nodiscard]] bool wait_for_disconnect(Duration patience) const;

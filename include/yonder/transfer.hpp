@@ -20,6 +20,14 @@ enum class Kernels : std::uint8_t {
   loaded = 1,  ///< Each of them has been launched before.
 };
 
+/// Where a transfer's time went, from the call that started it to its end.
+struct Times {
+  /// The wait for the connection, a stream, registration or other transfers.
+  Duration queued{};
+  /// From its first bytes on, with its notification.
+  Duration moving{};
+};
+
 /// A read, write or notification under way. It ends exactly once, and every failure, a bad range
 /// included, is reported through it.
 ///
@@ -60,6 +68,8 @@ class YONDER_API Transfer {
   [[nodiscard]] std::optional<Error> error() const;
   /// Returns how the bytes travelled. The answer is complete once the transfer has ended.
   [[nodiscard]] Path path() const;
+  /// Both are zero until the transfer has ended, and for a Future.
+  [[nodiscard]] Times times() const;
 
   /// Asks for an early end, and returns at once. The local memory is in use until that end, which
   /// is ErrorCode::cancelled unless the transfer was already finishing.

@@ -174,7 +174,7 @@ typedef struct yonder_region_spec {
   size_t metadata_size;
 } yonder_region_spec;
 
-/* The library fills these three in, as far as struct_size reaches. */
+/* The library fills these four in, as far as struct_size reaches. */
 
 typedef struct yonder_region_info {
   size_t struct_size;
@@ -200,6 +200,12 @@ typedef struct yonder_path {
   const char* reason;
   const char* text; /* All of it in one line. */
 } yonder_path;
+
+typedef struct yonder_times {
+  size_t struct_size;
+  int64_t queued;
+  int64_t moving;
+} yonder_times;
 
 typedef struct yonder_counters {
   size_t struct_size;
@@ -230,6 +236,8 @@ YONDER_C_API const char* yonder_context_address(const yonder_context* context);
 YONDER_C_API yonder_code yonder_context_identity(const yonder_context* context, uint64_t* identity);
 YONDER_C_API yonder_code yonder_context_counters(const yonder_context* context,
                                                  yonder_counters* counters);
+/* The text lasts until this thread asks for metrics again, from any context or peer. */
+YONDER_C_API yonder_code yonder_context_metrics(const yonder_context* context, const char** text);
 YONDER_C_API yonder_code yonder_context_staging_bytes(const yonder_context* context,
                                                       uint64_t* bytes);
 YONDER_C_API yonder_code yonder_context_event_fd(const yonder_context* context, int* fd);
@@ -284,6 +292,8 @@ YONDER_C_API const char* yonder_peer_address(const yonder_peer* peer);
 YONDER_C_API const char* yonder_peer_provider(const yonder_peer* peer);
 YONDER_C_API yonder_code yonder_peer_identity(const yonder_peer* peer, uint64_t* identity);
 YONDER_C_API yonder_code yonder_peer_counters(const yonder_peer* peer, yonder_counters* counters);
+/* The text lasts as that of yonder_context_metrics does. */
+YONDER_C_API yonder_code yonder_peer_metrics(const yonder_peer* peer, const char** text);
 /* Calls `visit` for each named region. The descriptor lasts for that call. */
 YONDER_C_API yonder_code yonder_peer_list(const yonder_peer* peer,
                                           void (*visit)(void* user,
@@ -416,6 +426,8 @@ YONDER_C_API yonder_code yonder_transfer_wait_in(const yonder_transfer* transfer
                                                  int* held);
 /* The path's strings last until this thread asks for another path. */
 YONDER_C_API yonder_code yonder_transfer_path(const yonder_transfer* transfer, yonder_path* path);
+YONDER_C_API yonder_code yonder_transfer_times(const yonder_transfer* transfer,
+                                               yonder_times* times);
 YONDER_C_API yonder_code yonder_transfer_cancel(const yonder_transfer* transfer);
 /* `message` is empty on success, and lasts for that call. */
 YONDER_C_API yonder_code yonder_transfer_on_end(const yonder_transfer* transfer,

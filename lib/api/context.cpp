@@ -4,6 +4,7 @@
 #include "api/options_v1.hpp"
 #include "api/region_state.hpp"
 #include "engine/dispatcher.hpp"
+#include "engine/metrics.hpp"
 #include "engine/requests.hpp"
 #include "fabric/shm_hooks.hpp"
 #include "memory/protection.hpp"
@@ -265,8 +266,12 @@ std::optional<std::uint64_t> Context::take_ended() const { return inbox_of(*this
 int Context::event_fd() const { return inbox_of(*this).event_fd(); }
 
 Counters Context::counters() const {
-  return Internal::get<ContextState>(*this).resources->counters.read();
+  engine::AtomicCounters sum;
+  resources_of(*this)->ledger.add_to(sum);
+  return sum.read();
 }
+
+std::string Context::metrics() const { return engine::metrics_of(*resources_of(*this)); }
 
 std::uint64_t Context::staging_bytes() const {
   return Internal::get<ContextState>(*this).resources->staging.allocated_bytes();

@@ -76,6 +76,15 @@ std::vector<RemoteRegion> all_regions(const Remotes& remotes) {
   return regions;
 }
 
+/// A peer's text must be valid UTF-8, and must not be able to drive a terminal.
+std::string printable_lines(std::string_view text) {
+  std::string lines;
+  for (const std::string& line : base::split(text, '\n')) {
+    lines += base::printable(line) + "\n";
+  }
+  return lines;
+}
+
 Transfer start_batch(const Peer& peer, Access access, const Batch& batch,
                      const TransferOptions& options) {
   auto state = Internal::peek<engine::BatchState>(batch) != nullptr
@@ -149,6 +158,16 @@ std::uint64_t Peer::identity() const { return terms_of(*this).peer_identity; }
 bool Peer::connected() const { return session_of(*this).ready() && !session_of(*this).closed(); }
 
 Counters Peer::counters() const { return session_of(*this).counters(); }
+
+Future<std::string> Peer::metrics_async() const {
+  const auto session = Internal::share<Dispatcher>(*this);
+  const auto call =
+      std::make_shared<engine::MetricsCall>(session->as_origin(), session->calls(), session);
+  session->submit(call);
+  return Internal::make_future<std::string>(call, [call] { return printable_lines(call->text()); });
+}
+
+std::string Peer::metrics() const { return metrics_async().get(); }
 
 bool Peer::wait_for_disconnect(Duration patience) const {
   return session_of(*this).wait_until_closed(base::after(patience));

@@ -116,6 +116,11 @@ Path Transfer::path() const {
   return job != nullptr ? session.scheduler().path_of(*job, provider) : Path{.provider = provider};
 }
 
+Times Transfer::times() const {
+  const auto* job = dynamic_cast<const engine::Job*>(&Internal::get<Operation>(*this));
+  return job != nullptr && job->has_ended() ? job->times() : Times();
+}
+
 void Transfer::cancel() const { cancel_operation(Internal::get<Operation>(*this)); }
 
 void Transfer::on_end(Callback callback) const {

@@ -20,6 +20,12 @@ yonder_counters to_c(const Counters& counters) {
   return result;
 }
 
+const char* kept_for_this_thread(std::string metrics) {
+  thread_local std::string kept;
+  kept = std::move(metrics);
+  return kept.c_str();
+}
+
 ContextOptions options_of(const yonder_context_options& given) {
   // A program built against release 0.1 may set this word to see whether later options are refused.
   refuse_unknown_fields(&given.reserved, sizeof given.reserved, 0);
@@ -106,6 +112,10 @@ yonder_code yonder_context_counters(const yonder_context* context, yonder_counte
   return give_struct(counters, [&] { return to_c(YONDER_GIVEN(context)->value.counters()); });
 }
 
+yonder_code yonder_context_metrics(const yonder_context* context, const char** text) {
+  return give(text, [&] { return kept_for_this_thread(YONDER_GIVEN(context)->value.metrics()); });
+}
+
 yonder_code yonder_context_staging_bytes(const yonder_context* context, uint64_t* bytes) {
   return give(bytes, [&] { return YONDER_GIVEN(context)->value.staging_bytes(); });
 }
@@ -163,6 +173,10 @@ yonder_code yonder_peer_identity(const yonder_peer* peer, uint64_t* identity) {
 
 yonder_code yonder_peer_counters(const yonder_peer* peer, yonder_counters* counters) {
   return give_struct(counters, [&] { return to_c(YONDER_GIVEN(peer)->value.counters()); });
+}
+
+yonder_code yonder_peer_metrics(const yonder_peer* peer, const char** text) {
+  return give(text, [&] { return kept_for_this_thread(YONDER_GIVEN(peer)->value.metrics()); });
 }
 
 int yonder_peer_wait_for_disconnect(const yonder_peer* peer, int64_t patience) {

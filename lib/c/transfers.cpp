@@ -153,6 +153,13 @@ yonder_code yonder_transfer_path(const yonder_transfer* transfer, yonder_path* p
   });
 }
 
+yonder_code yonder_transfer_times(const yonder_transfer* transfer, yonder_times* times) {
+  return give_struct(times, [&] {
+    const Times taken = YONDER_GIVEN(transfer)->get().times();
+    return yonder_times{0, taken.queued.count(), taken.moving.count()};
+  });
+}
+
 yonder_code yonder_transfer_cancel(const yonder_transfer* transfer) {
   return attempt([&] { YONDER_GIVEN(transfer)->get().cancel(); });
 }

@@ -39,6 +39,7 @@ class Acceptor final : public base::Task {
   void fail(const Error& why) noexcept override {
     // A health probe connects and leaves without a word.
     if (!session_ && has_spoken_) {
+      node_.statistics().refused.add(why);
       node_.log(LogLevel::warn, "turned away ",
                 base::Address::remote_end(handshake_.channel->socket().get()).text(), ": ",
                 why.what());

@@ -21,11 +21,13 @@ void Catalog::add(std::span<const Entry> regions) {
   for (std::size_t i = 0; i < regions.size(); ++i) {
     const Descriptor& descriptor = regions[i]->descriptor;
     const Entry& entry = by_id_.emplace(descriptor.id, regions[i]).first->second;
+    bytes_ += descriptor.size;
     if (descriptor.name.empty()) {
       continue;
     }
     if (!by_name_.emplace(descriptor.name, &entry).second) {
       by_id_.erase(descriptor.id);
+      bytes_ -= descriptor.size;
       for (const Entry& added : regions.first(i)) {
         erase(*added);
       }
@@ -45,6 +47,7 @@ void Catalog::remove(const ExposedRegion& region) {
 
 void Catalog::erase(const ExposedRegion& region) {
   if (by_id_.erase(region.descriptor.id) > 0) {
+    bytes_ -= region.descriptor.size;
     by_name_.erase(region.descriptor.name);
     sorted_.erase(region.descriptor.name);
   }
@@ -89,6 +92,11 @@ std::vector<Catalog::Entry> Catalog::after(std::string_view name, std::size_t co
     entries.push_back(*next->second);
   }
   return entries;
+}
+
+std::pair<std::size_t, std::uint64_t> Catalog::totals() const {
+  const base::Lock lock(mutex_);
+  return {by_id_.size(), bytes_};
 }
 
 }  // namespace yonder::control

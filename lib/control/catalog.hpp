@@ -33,6 +33,8 @@ class Catalog {
   /// Returns the first `count` named regions that sort after `name`.
   [[nodiscard]] std::vector<Entry> after(std::string_view name, std::size_t count) const
       EXCLUDES(mutex_);
+  /// Returns how many regions there are, and the sum of their sizes.
+  [[nodiscard]] std::pair<std::size_t, std::uint64_t> totals() const EXCLUDES(mutex_);
 
  private:
   void erase(const ExposedRegion& region) REQUIRES(mutex_);
@@ -42,6 +44,7 @@ class Catalog {
   mutable base::Mutex mutex_;
   std::unordered_map<std::uint64_t, Entry> by_id_ GUARDED_BY(mutex_);
   std::unordered_map<std::string_view, const Entry*> by_name_ GUARDED_BY(mutex_);
+  std::uint64_t bytes_ GUARDED_BY(mutex_) = 0;
   /// The names in order. The first list builds this, and it is kept up to date from then on.
   mutable std::map<std::string_view, const Entry*> sorted_ GUARDED_BY(mutex_);
 };

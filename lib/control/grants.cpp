@@ -39,6 +39,8 @@ void Grants::on_question(wire::Type type, base::ByteView message) {
   base::Reader in(question.message);
   if (type == wire::Type::list) {
     question.request = wire::decode<wire::List>(in);
+  } else if (type == wire::Type::ask_metrics) {
+    question.request = wire::decode<wire::AskMetrics>(in);
   } else {
     auto request = wire::decode<wire::Open>(in);
     in.require(request.regions.size() <= wire::limit::regions_per_message,
@@ -53,6 +55,9 @@ void Grants::on_question(wire::Type type, base::ByteView message) {
 void Grants::answer_questions() {
   if (busy_ || questions_.empty() || !registrar_) {
     return;
+  }
+  if (const auto* ask = std::get_if<wire::AskMetrics>(&questions_.front().request)) {
+    return answer_metrics(*ask);
   }
   has_given_keys_ = true;
   if (const auto* list = std::get_if<wire::List>(&questions_.front().request)) {
@@ -106,6 +111,12 @@ void Grants::answer_list(const wire::List& request,
       [this, body] {
         channel_->compose(wire::Type::listed, [&](base::Writer& out) { out.raw(*body); });
       });
+}
+
+void Grants::answer_metrics(const wire::AskMetrics& request) {
+  const auto answer = std::make_shared<wire::Metrics>(wire::Metrics{request.call});
+  offload([this, answer] { answer->text = session_->metrics(); },
+          [this, answer] { channel_->send(*answer); });
 }
 
 bool Grants::is_prepared(const Catalog::Entry& region, const fabric::Registrar& registrar) const {
@@ -210,6 +221,7 @@ void Grants::send_opened(const Entries& entries, const fabric::Registrar& regist
             answer.grant.value);
     } catch (const Error& refusal) {
       answer.grant.error = refusal;
+      session_->node().statistics().refused.add(refusal);
     }
     wire::put(out, answer);
     if (!answer.grant.error && session_->terms().has(wire::rails)) {

@@ -21,7 +21,7 @@ class Grants final : public Holder {
   Grants(const std::shared_ptr<base::Task>& lane, std::shared_ptr<Session> session,
          const LaneSetup& setup);
 
-  /// Queues a list or an open.
+  /// Queues a list, an open or a request for metrics.
   void on_question(wire::Type type, base::ByteView message);
   /// Answers queued questions. Whatever can block runs on the executor.
   void answer_questions();
@@ -52,7 +52,8 @@ class Grants final : public Holder {
 
   struct Question {
     base::Bytes message;
-    std::variant<wire::List, wire::Open> request{};  ///< Its names point into the message.
+    /// Its names point into the message.
+    std::variant<wire::List, wire::Open, wire::AskMetrics> request{};
   };
   struct Detached {
     Catalog::Entry region;
@@ -69,6 +70,7 @@ class Grants final : public Holder {
   [[nodiscard]] wire::Placement placement_of(const ExposedRegion& region,
                                              const fabric::Registrar& registrar);
   void answer_list(const wire::List& request, const std::shared_ptr<fabric::Registrar>& registrar);
+  void answer_metrics(const wire::AskMetrics& request);
   void answer_open(const wire::Open& request, const std::shared_ptr<fabric::Registrar>& registrar);
   void send_opened(const Entries& entries, const fabric::Registrar& registrar) EXCLUDES(granting_);
   /// Opens a region for the peer. What it throws is sent to the peer as the refusal.

@@ -121,6 +121,13 @@ void Imports::list_after(std::string name, std::function<void(std::vector<Descri
   channel_.send(wire::List{call, std::move(name)});
 }
 
+void Imports::ask_metrics(std::function<void(std::string)> then) {
+  channel_.send(
+      wire::AskMetrics{expect(wire::Type::metrics, [then = std::move(then)](base::Reader& in) {
+        then(wire::decode<wire::Metrics>(in).text);
+      })});
+}
+
 void Imports::apply(std::uint64_t handle, const wire::Atomic& atomic,
                     std::function<void(const wire::Result<std::uint64_t>&)> then) {
   const std::uint64_t call =

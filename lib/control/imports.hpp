@@ -44,6 +44,7 @@ class Imports {
   }
   [[nodiscard]] bool is_fetching_keys() const { return fetching_keys_; }
   void list_after(std::string name, std::function<void(std::vector<Descriptor>)> then);
+  void ask_metrics(std::function<void(std::string)> then);
   void apply(std::uint64_t handle, const wire::Atomic& atomic,
              std::function<void(const wire::Result<std::uint64_t>&)> then);
   void detach(std::uint64_t handle);

@@ -14,6 +14,7 @@
 #include "base/socket.hpp"
 #include "control/catalog.hpp"
 #include "control/settings.hpp"
+#include "control/statistics.hpp"
 #include "fabric/rail.hpp"
 
 namespace yonder::control {
@@ -27,6 +28,7 @@ class Node {
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] std::uint64_t identity() const { return identity_; }
   [[nodiscard]] Catalog& catalog() { return catalog_; }
+  [[nodiscard]] Statistics& statistics() { return statistics_; }
   [[nodiscard]] fabric::Providers& providers() { return providers_; }
   [[nodiscard]] fabric::Rails& rails() { return rails_; }
   /// The control thread runs this loop.
@@ -91,6 +93,7 @@ class Node {
   const bool wants_local_;
   fabric::Rails rails_;
   Catalog catalog_;
+  Statistics statistics_;
   base::Reactor reactor_;
   std::atomic<bool> serves_local_peers_ = false;
   std::atomic<bool> closing_ = false;

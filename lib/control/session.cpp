@@ -40,6 +40,7 @@ void Session::establish(const LaneSetup& first, const std::shared_ptr<base::Task
     }
     ready_ = true;
   }
+  node_->statistics().connections.add();
   node_->log(LogLevel::info, "connected with ", address(), " over ", terms_->provider,
              terms_->local() != nullptr ? ", with the local path" : "");
   wake_watchers();
@@ -59,6 +60,7 @@ void Session::close(const Error& cause) noexcept {
 // NOLINTNEXTLINE(bugprone-exception-escape): only if memory has run out
 void Session::close_as(const Error& cause, const Error& error) noexcept {
   const std::shared_ptr<Session> self = shared_from_this();
+  on_closing();
   {
     const base::Lock lock(mutex_);
     if (cause_) {

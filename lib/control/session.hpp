@@ -128,8 +128,12 @@ class Session : public std::enable_shared_from_this<Session> {
   virtual base::Time enforce_deadlines(base::Time now) = 0;
   /// Tells the owner, on the lanes in the mask, that a handle is no longer in use.
   virtual void release_handle(std::uint64_t handle, LaneMask attached) noexcept = 0;
+  /// Returns the whole context's metrics, for a peer that asks. This can block.
+  [[nodiscard]] virtual std::string metrics() const = 0;
 
  protected:
+  /// The session is about to close, and can still send.
+  virtual void on_closing() noexcept = 0;
   virtual void on_closed() noexcept = 0;
   /// A lane has gone down, or has come back.
   virtual void on_lanes_changed() noexcept = 0;

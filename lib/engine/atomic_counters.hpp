@@ -1,47 +1,63 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstdint>
 
+#include "control/statistics.hpp"
 #include "yonder/counters.hpp"
 #include "yonder/options.hpp"
 
 namespace yonder::engine {
 
-/// Counters that any thread may add to.
+/// Counts times. Bucket `k` takes those up to 2^k microseconds, and the last takes the rest.
+struct Histogram {
+  static constexpr std::size_t last_bucket = 26;
+
+  void add(Duration time) {
+    const auto nanoseconds = static_cast<std::uint64_t>(std::max<Duration::rep>(time.count(), 1));
+    buckets[std::min<std::size_t>(std::bit_width((nanoseconds - 1) / 1000), last_bucket)].add();
+    total_nanoseconds.add(nanoseconds);
+  }
+  [[nodiscard]] std::uint64_t count() const;
+
+  std::array<control::Count, last_bucket + 1> buckets;
+  control::Count total_nanoseconds;
+};
+
+/// The transfers that one side has started and that have ended. Thread-safe.
 class AtomicCounters {
  public:
-  void add_success(Route route, std::uint64_t bytes, Duration latency) {
-    transfers_[static_cast<std::size_t>(route)].fetch_add(1, relaxed);
-    bytes_[static_cast<std::size_t>(route)].fetch_add(bytes, relaxed);
-    total_latency_.fetch_add(latency.count(), relaxed);
-    Duration::rep longest = max_latency_.load(relaxed);
-    while (longest < latency.count() &&
-           !max_latency_.compare_exchange_weak(longest, latency.count(), relaxed)) {
-    }
-  }
-  void add_failure() { failed_.fetch_add(1, relaxed); }
+  /// A transfer that has no bytes is mostly a notification, so it is counted apart.
+  enum Kind : std::uint8_t { reads, writes, empty, kinds };
 
-  [[nodiscard]] Counters read() const {
-    Counters counters;
-    for (std::size_t route = 0; route < routes; ++route) {
-      counters.by_route.at(route) = {transfers_.at(route), bytes_.at(route)};
+  void add_success(Route route, bool write, std::uint64_t bytes, Duration latency) {
+    if (bytes > 0) {
+      traffic_.add(route, write, 1, bytes);
     }
-    counters.failed = failed_;
-    counters.total_latency = Duration(total_latency_);
-    counters.max_latency = Duration(max_latency_);
-    return counters;
+    latencies_[bytes == 0 ? empty : write ? writes : reads].add(latency);
+    raise_max_latency(latency.count());
   }
+  void add_failure() { failed_.add(); }
+  void add(const AtomicCounters& other);
+
+  [[nodiscard]] Counters read() const;
+  [[nodiscard]] const control::Traffic& traffic() const { return traffic_; }
+  [[nodiscard]] const Histogram& latency(Kind kind) const { return latencies_.at(kind); }
 
  private:
-  static constexpr auto relaxed = std::memory_order_relaxed;
-  static constexpr std::size_t routes = std::tuple_size_v<decltype(Counters::by_route)>;
+  void raise_max_latency(Duration::rep latency) {
+    Duration::rep longest = max_latency_.load(std::memory_order_relaxed);
+    while (longest < latency &&
+           !max_latency_.compare_exchange_weak(longest, latency, std::memory_order_relaxed)) {
+    }
+  }
 
-  std::array<std::atomic<std::uint64_t>, routes> transfers_{};
-  std::array<std::atomic<std::uint64_t>, routes> bytes_{};
-  std::atomic<std::uint64_t> failed_ = 0;
-  std::atomic<Duration::rep> total_latency_ = 0;
+  control::Traffic traffic_;
+  std::array<Histogram, kinds> latencies_;
+  control::Count failed_;
   std::atomic<Duration::rep> max_latency_ = 0;
 };
 

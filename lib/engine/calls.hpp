@@ -13,7 +13,7 @@ namespace yonder::engine {
 
 class Calls;
 
-/// An operation that moves no payload: a connect, an open, a list or an atomic.
+/// An operation that moves no payload: a connect, an open, a list, an atomic or the like.
 class Call : public Operation {
  public:
   Call(std::shared_ptr<Origin> own_origin, Calls& calls);

@@ -2,6 +2,7 @@
 
 #include "base/region_checks.hpp"
 #include "control/dialer.hpp"
+#include "engine/metrics.hpp"
 
 namespace yonder::engine {
 namespace {
@@ -15,7 +16,39 @@ Dispatcher::Dispatcher(std::shared_ptr<Resources> resources, std::string name, b
     : Session(resources->node, std::move(name), dialer),
       resources_(std::move(resources)),
       scheduler_(*this, lanes(), node().settings().timeout,
-                 std::min(node().settings().slot_size, path::usual_slice_bytes)) {}
+                 std::min(node().settings().slot_size, path::usual_slice_bytes)) {
+  resources_->ledger.open(*this);
+}
+
+// A forked child may find its parent's ledger locked.
+Dispatcher::~Dispatcher() {
+  if (!node().inherited()) {
+    resources_->ledger.close(*this);
+  }
+}
+
+std::string Dispatcher::metrics() const { return metrics_of(*resources_); }
+
+void Dispatcher::add_to(Gauges& gauges) {
+  const auto [transfers, bytes] = scheduler_.backlog();
+  gauges.pending_transfers += transfers;
+  gauges.pending_bytes += bytes;
+  if (closed()) {
+    return;
+  }
+  if (!ready()) {
+    ++gauges.connecting_peers;
+    return;
+  }
+  ++gauges.connected_peers;
+  const LaneMask down = lanes().down();
+  control::for_each_lane(lanes().open() | down, [&](unsigned index) {
+    const fabric::Provider& provider = terms().group.on_rail(lanes().rail_of(index));
+    Gauges::Rail& rail = gauges.rails[{provider.offer.name, provider.nic.name}];
+    ++((down & control::lane_bit(index)) != 0 ? rail.down_lanes : rail.open_lanes);
+    rail.registrars.insert(has_lane(index) ? ready_[index].registrar : nullptr);
+  });
+}
 
 void Dispatcher::submit(const std::shared_ptr<Call>& call) {
   node().require_own_process();
@@ -115,6 +148,7 @@ void Dispatcher::release_handle(std::uint64_t handle, LaneMask attached) noexcep
 }
 
 base::Time Dispatcher::enforce_deadlines(base::Time now) {
+  tally_sender_.send();
   base::Time due = lanes_due_;
   if (now >= due && lanes_due_.compare_exchange_strong(due, base::Time::max())) {
     control::for_each_lane(lanes().unheard_of(), [this](unsigned index) {
@@ -139,6 +173,8 @@ void Dispatcher::on_closed() noexcept {
 }
 
 void Dispatcher::on_job_ending(Job& job) {
+  job.ended = base::Clock::now();
+  job.trace.end();
   if (job.error) {
     // While this context closes, the peer may hang up before our lanes have stopped. The error
     // should still name the closing context as the cause.
@@ -155,13 +191,10 @@ void Dispatcher::on_job_ending(Job& job) {
                  address(), " failed: ", job.error->what());
     }
     counters_.add_failure();
-    resources_->counters.add_failure();
     return;
   }
-  const Duration latency = base::Clock::now() - job.started;
-  const Route route = job.path.route();
-  counters_.add_success(route, job.layout.bytes, latency);
-  resources_->counters.add_success(route, job.layout.bytes, latency);
+  counters_.add_success(job.path.route(), job.write, job.layout.bytes, job.ended - job.started);
+  tally_sender_.on_transfer(job.ended);
 }
 
 }  // namespace yonder::engine

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "engine/lane.hpp"
+#include "engine/tally_sender.hpp"
 
 namespace yonder::engine {
 
@@ -12,9 +13,13 @@ namespace yonder::engine {
 class Dispatcher final : public control::Session,
                          public Origin,
                          private Scheduler::Host,
-                         private LaneGroup {
+                         private LaneGroup,
+                         private Ledger::Account {
  public:
   Dispatcher(std::shared_ptr<Resources> resources, std::string name, bool dialer);
+  Dispatcher(const Dispatcher&) = delete;
+  Dispatcher& operator=(const Dispatcher&) = delete;
+  ~Dispatcher() override;
 
   /// Every session that the control layer hands back was made here.
   static Dispatcher& of(control::Session& session) {
@@ -51,6 +56,8 @@ class Dispatcher final : public control::Session,
   void start_lane(control::LaneSetup setup) override;
   base::Time enforce_deadlines(base::Time now) override;
   void release_handle(std::uint64_t handle, LaneMask attached) noexcept override;
+  [[nodiscard]] std::string metrics() const override;
+  void on_closing() noexcept override { tally_sender_.send(); }
   void on_closed() noexcept override;
   void on_lanes_changed() noexcept override { scheduler_.reroute(); }
 
@@ -65,6 +72,7 @@ class Dispatcher final : public control::Session,
   }
   void queue_tag(std::uint64_t tag) override { resources_->inbox->add_ended(tag); }
   void log_error(const std::string& line) const override { node().log(LogLevel::error, line); }
+  void count_error(const Error& error) override { node().statistics().failed.add(error); }
 
   // As a Scheduler::Host.
   void wake_lanes(LaneMask wanted) override;
@@ -77,10 +85,15 @@ class Dispatcher final : public control::Session,
                      std::shared_ptr<fabric::Registrar> registrar) override;
   void wake_first_lane() override { wake_lanes(1); }
 
+  // As a Ledger::Account.
+  [[nodiscard]] const AtomicCounters& totals() const override { return counters_; }
+  void add_to(Gauges& gauges) override;
+
   const std::shared_ptr<Resources> resources_;
   Scheduler scheduler_;
   Calls calls_;
   AtomicCounters counters_;
+  TallySender tally_sender_{*this, counters_.traffic()};
 
   /// Each entry is set once, before its bit in the mask.
   std::array<ReadyLane, wire::limit::lane_numbers> ready_;

@@ -54,6 +54,11 @@ std::optional<Inbox::QueuedNotification> Inbox::receive(base::Time deadline) {
   return notification;
 }
 
+std::pair<std::size_t, std::size_t> Inbox::backlog() {
+  const base::Lock lock(mutex_);
+  return {notifications_.size(), queued_bytes_};
+}
+
 void Inbox::forward_to(std::function<void(QueuedNotification)> callback) {
   const base::Lock lock(mutex_);
   if (thread_.joinable()) {

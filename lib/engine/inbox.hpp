@@ -32,6 +32,8 @@ class Inbox : public std::enable_shared_from_this<Inbox> {
   bool deliver(const Sender& sender, std::string_view message) EXCLUDES(mutex_);
   void forget(const Sender& sender) EXCLUDES(mutex_);
   std::optional<QueuedNotification> receive(base::Time deadline) EXCLUDES(mutex_);
+  /// Returns how many notifications wait, and their bytes.
+  [[nodiscard]] std::pair<std::size_t, std::size_t> backlog() EXCLUDES(mutex_);
   /// Starts a thread that passes every notification to `callback`.
   void forward_to(std::function<void(QueuedNotification)> callback) EXCLUDES(mutex_);
 

@@ -1,5 +1,7 @@
 #include "engine/job.hpp"
 
+#include <algorithm>
+
 #include "base/executor.hpp"
 #include "base/region_checks.hpp"
 
@@ -63,6 +65,12 @@ void Job::release_references() noexcept {
   if (stream_event) {
     base::release_blocking(&memory::driver_gate(), std::move(stream_event));
   }
+}
+
+// A step's time is that of its worker's round, which can be earlier than the job's start.
+Times Job::times() const {
+  const base::Time first_step = std::clamp(began.value_or(error ? ended : started), started, ended);
+  return {first_step - started, ended - first_step};
 }
 
 Error Job::timeout_error(Duration allowed) const {

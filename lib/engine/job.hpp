@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/operation.hpp"
+#include "memory/gpu/trace.hpp"
 #include "path/step_report.hpp"
 #include "path/transfer_state.hpp"
 #include "plan/slice.hpp"
@@ -28,6 +29,8 @@ class Job final : public Operation, public path::TransferState {
   /// Drops the references that keep regions, buffers and the connection alive.
   void release_references() noexcept;
   [[nodiscard]] Error timeout_error(Duration allowed) const override;
+  /// Call this after the end.
+  [[nodiscard]] Times times() const;
 
   /// Returns the range that the next step is cut from.
   [[nodiscard]] plan::Range& next_range() { return again.empty() ? rest : again.back(); }
@@ -51,7 +54,11 @@ class Job final : public Operation, public path::TransferState {
   std::uint64_t pieces_cut = 0;
   /// How many steps, or other uses by a lane, have to finish before it can end.
   unsigned steps = 0;
+  /// When its first step was cut. One that moves its bytes at once has no step.
+  std::optional<base::Time> began;
   base::Time aborted_at;
+  base::Time ended;
+  memory::gpu::TraceRange trace;
   path::PathRecord path;
 
  private:

@@ -103,6 +103,7 @@ void Lane::dispatch_traffic(Type type, base::Reader& in) {
   switch (type) {
     case Type::list:
     case Type::open:
+    case Type::ask_metrics:
       return traffic.grants->on_question(type, in.rest());
     case Type::detach:
       return traffic.grants->on_detach(wire::decode<wire::Detach>(in).handle,
@@ -116,6 +117,7 @@ void Lane::dispatch_traffic(Type type, base::Reader& in) {
       [[fallthrough]];
     case Type::listed:
     case Type::applied:
+    case Type::metrics:
       return traffic.imports.on_answer(type, in);
     case Type::revoke:
       return traffic.imports.on_revoke(wire::decode<wire::Revoke>(in).handle);

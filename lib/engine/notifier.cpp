@@ -25,7 +25,9 @@ void Notifier::on_message(wire::Type type, base::Reader& in) {
   Job& job = *unanswered_.front();
   unanswered_.pop_front();
   unanswered_bytes_ -= job.notification->size();
-  if (!accepted) {
+  if (accepted) {
+    link_.session.node().statistics().notifications_sent.add();
+  } else {
     sending_ = Sending::turned_away;
     scheduler_.note_full_inbox(true);
   }
@@ -37,6 +39,7 @@ void Notifier::on_notify(const wire::Notify& notify) {
                         "the notification is over a limit");
   turning_away_ = (turning_away_ && !notify.resumes) ||
                   !inbox_.deliver(link_.session.shared_from_this(), notify.message);
+  link_.session.node().statistics().notifications_received.add(turning_away_ ? 0 : 1);
   link_.channel.send(wire::Notified{!turning_away_});
 }
 

@@ -69,6 +69,9 @@ void Operation::run_callback() noexcept {
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only if memory has run out
 void Operation::end() noexcept {
+  if (error) {
+    origin->count_error(*error);
+  }
   ended_.set();
   const unsigned due = undelivered_ != 0 ? undelivered_.exchange(0) : 0;
   if ((due & tag_bit) != 0) {

@@ -28,6 +28,7 @@ class Origin {
   virtual void queue_callback(std::function<void()> call) = 0;
   virtual void queue_tag(std::uint64_t tag) = 0;
   virtual void log_error(const std::string& line) const = 0;
+  virtual void count_error(const Error& error) = 0;
 };
 
 /// What a transfer, a connect, an open, a list and an atomic have in common: each ends exactly

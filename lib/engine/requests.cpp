@@ -70,6 +70,25 @@ std::vector<Descriptor> ListCall::regions() const {
   return all;
 }
 
+bool MetricsCall::send(control::Imports& imports) {
+  std::optional<Error> refusal;
+  while_running([&] {
+    if (!session_->terms().has(wire::metrics)) {
+      refusal = base::error(ErrorCode::unsupported, session_->address(),
+                            " runs release 0.1, which has no metrics");
+      return;
+    }
+    imports.ask_metrics([this, self = shared_from_this()](std::string text) {
+      while_running([&] { text_ = std::move(text); });
+      finish(nullptr);
+    });
+  });
+  if (refusal) {
+    finish(&*refusal);
+  }
+  return true;
+}
+
 bool AtomicCall::send(control::Imports& imports) {
   std::shared_ptr<control::Remote> remote;
   if (!while_running([&] { remote = remote_; })) {

@@ -55,6 +55,24 @@ class ListCall final : public Call {
   std::vector<std::vector<Descriptor>> pages_;
 };
 
+class MetricsCall final : public Call {
+ public:
+  /// `session` keeps the connection open.
+  MetricsCall(std::shared_ptr<Origin> own_origin, Calls& calls,
+              std::shared_ptr<control::Session> session)
+      : Call(std::move(own_origin), calls), session_(std::move(session)) {}
+
+  /// Call this after a successful end.
+  [[nodiscard]] const std::string& text() const { return text_; }
+
+ private:
+  bool send(control::Imports& imports) override;
+  void on_ending() noexcept override { session_.reset(); }
+
+  std::shared_ptr<control::Session> session_;
+  std::string text_;
+};
+
 class AtomicCall final : public Call {
  public:
   AtomicCall(std::shared_ptr<Origin> own_origin, Calls& calls,

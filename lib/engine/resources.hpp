@@ -6,9 +6,9 @@
 #include <memory>
 
 #include "control/controller.hpp"
-#include "engine/atomic_counters.hpp"
 #include "engine/callbacks.hpp"
 #include "engine/inbox.hpp"
+#include "engine/ledger.hpp"
 #include "engine/worker.hpp"
 #include "path/staging_pool.hpp"
 
@@ -34,7 +34,7 @@ class Resources {
   const std::shared_ptr<control::Node> node;
   const std::shared_ptr<Inbox> inbox;
   Callbacks callbacks;
-  AtomicCounters counters;
+  Ledger ledger;
   path::StagingPool staging;
   control::Controller controller;
 

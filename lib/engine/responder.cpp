@@ -5,6 +5,18 @@
 #include "base/error.hpp"
 
 namespace yonder::engine {
+namespace {
+
+void count_copy(path::Request& request, bool has_failed) {
+  if (const std::uint64_t bytes = std::exchange(request.copied_bytes, 0);
+      bytes > 0 && !has_failed) {
+    control::Statistics& statistics = request.link.session.node().statistics();
+    const bool is_read = request.type == wire::Type::fetch || request.type == wire::Type::load;
+    (is_read ? statistics.copied_out : statistics.copied_in).add(bytes);
+  }
+}
+
+}  // namespace
 
 void Responder::on_request(wire::Type type, base::Reader& in) {
   const auto id = base::Reader(in.rest()).get<std::uint32_t>();
@@ -51,10 +63,15 @@ bool Responder::advance(Entry& entry, base::Activity& activity) {
   const std::optional<Error> failure = std::move(request.failure);
   entry.running = false;
   entry.copy_number.reset();
+  count_copy(request, failure.has_value());
   if (failure || !request.leased) {
     request.finish();
   }
   if (failure) {
+    // After that refusal, the step merely takes another path.
+    if (failure->code() != ErrorCode::fallback_refused) {
+      link_.session.node().statistics().refused.add(*failure);
+    }
     link_.channel.send(wire::Failed{request.id, failure});
   }
   return true;

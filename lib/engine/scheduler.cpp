@@ -265,6 +265,7 @@ std::optional<Assignment> Scheduler::take(Taker& lane, const Credits& credits, b
         Assignment assignment{job, lane.cut(*job, {job->uncut_bytes, job->pieces_cut, most}),
                               !small};
         ++job->steps;
+        job->began = job->began.value_or(now);
         job->uncut_bytes -= assignment.choice.slice.bytes;
         job->pieces_cut += assignment.choice.slice.pieces;
         if (!job->again.empty() && job->again.back().bytes == 0) {

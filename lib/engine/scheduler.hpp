@@ -92,6 +92,11 @@ class Scheduler final : public Operation::Runner {
   /// Keeps `stream_wait`, and so blocks its stream, until the job has ended.
   void add_stream_wait(Job& job, std::unique_ptr<memory::StreamWait> stream_wait) EXCLUDES(mutex_);
   [[nodiscard]] Path path_of(const Job& job, const std::string& provider) EXCLUDES(mutex_);
+  /// Returns how many jobs have yet to end, and their bytes.
+  [[nodiscard]] std::pair<std::size_t, std::uint64_t> backlog() EXCLUDES(mutex_) {
+    const base::Lock lock(mutex_);
+    return {unfinished_jobs_, unfinished_bytes_};
+  }
 
   // Every lane calls these.
   std::optional<Assignment> take(Taker& lane, const Credits& credits, base::Time now)

@@ -15,6 +15,13 @@ bool SessionLead::on_message(wire::Type type, base::Reader& in) {
     session.permit().on_granted(permit.partial, permit.stamp.value);
     session.node().forget_given_up(std::exchange(given_up_, {}));
     has_news_ = true;
+  } else if (type == wire::Type::tally) {
+    // A later release may have more routes.
+    if (const auto tally = wire::decode<wire::Tally>(in);
+        tally.route < control::all_routes.size()) {
+      session.node().statistics().reported.add(static_cast<Route>(tally.route), tally.write,
+                                               tally.transfers, tally.bytes);
+    }
   } else {
     return false;
   }

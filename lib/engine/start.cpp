@@ -54,6 +54,10 @@ std::shared_ptr<Job> start_job(Dispatcher& dispatcher, Access access,
   try {
     dispatcher.node().require_own_process();
     describe(*job);
+    job->trace.begin(job->layout.bytes == 0 ? "notify"
+                     : job->write           ? "write"
+                                            : "read",
+                     job->layout.bytes);
     if (dispatcher.closed()) {
       throw dispatcher.node().closing() ? base::context_destroyed() : dispatcher.error();
     }

@@ -98,6 +98,11 @@ std::vector<std::shared_ptr<Registrar>> Rails::registrars() const {
   return found;
 }
 
+std::vector<std::shared_ptr<Rail>> Rails::all() const {
+  const base::Lock lock(mutex_);
+  return rails_;
+}
+
 void Rails::clear() {
   std::vector<std::shared_ptr<Rail>> closing;
   const base::Lock lock(mutex_);

@@ -67,6 +67,7 @@ class Rails {
   std::shared_ptr<Rail> for_lane(const Provider& provider, unsigned number);
   /// Returns the registrars of the rails that carry first lanes, oldest first.
   [[nodiscard]] std::vector<std::shared_ptr<Registrar>> registrars() const;
+  [[nodiscard]] std::vector<std::shared_ptr<Rail>> all() const;
   void clear();
 
  private:

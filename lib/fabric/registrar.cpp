@@ -110,6 +110,7 @@ Mr::~Mr() {
     all.back()->index_ = index_;
     all[index_] = all.back();
     all.pop_back();
+    registrar_->bytes_ -= size_;
   }
   if (region_ != nullptr) {
     fi_close(&region_->fid);
@@ -220,6 +221,7 @@ std::unique_ptr<Mr> Registrar::add(const Range& range, MrAccess use) {
     }
     result->index_ = regions_.size();
     regions_.push_back(result.get());
+    bytes_ += result->size_ = range.size;
     ++adding_;
   }
   std::exception_ptr failure;
@@ -358,6 +360,12 @@ void Registrar::close() {
     }
   }
   regions_.clear();
+  bytes_ = 0;
+}
+
+std::pair<std::size_t, std::uint64_t> Registrar::totals() {
+  const base::Lock lock(mutex_);
+  return {regions_.size(), bytes_};
 }
 
 }  // namespace yonder::fabric

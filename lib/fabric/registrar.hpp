@@ -68,6 +68,7 @@ class Mr {
 
   std::shared_ptr<Registrar> registrar_;
   std::size_t index_ = 0;  ///< Its place in the registrar's list, until that closes.
+  std::uint64_t size_ = 0;
   fid_mr* region_ = nullptr;
   void* descriptor_ = nullptr;
   RemoteKey key_;
@@ -121,6 +122,8 @@ class Registrar : public std::enable_shared_from_this<Registrar> {
   void retire() { retired_ = true; }
 
   [[nodiscard]] bool is_retired() const { return retired_; }
+  /// Returns how many regions are open, and the sum of their sizes. This can block.
+  [[nodiscard]] std::pair<std::size_t, std::uint64_t> totals();
   /// Whether local buffers in this memory must be registered.
   [[nodiscard]] bool wants_local(const memory::Device* device) const {
     return registers_local_ || device != nullptr;
@@ -152,6 +155,7 @@ class Registrar : public std::enable_shared_from_this<Registrar> {
   base::Mutex mutex_;
   base::CondVar idle_;
   std::vector<Mr*> regions_ GUARDED_BY(mutex_);
+  std::uint64_t bytes_ GUARDED_BY(mutex_) = 0;
   unsigned adding_ GUARDED_BY(mutex_) = 0;
   bool closed_ GUARDED_BY(mutex_) = false;
   std::atomic<bool> retired_ = false;

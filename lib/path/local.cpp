@@ -306,6 +306,7 @@ Progress LocalPath::serve(Request& request) const {
   if (writer->has_cut_us_off()) {
     base::fail(ErrorCode::disconnected, "the writer has taken its memory back");
   }
+  request.copied_bytes = list.bytes();
   request.fallback_reason = request.copier().fallback_reason(device, summary.count);
   request.copying = request.copier().pull(device, list, from_host && !is_mapped ? writer : nullptr,
                                           bounces ? request.slot : nullptr);

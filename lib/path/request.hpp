@@ -27,6 +27,7 @@ class Request final : public Work {
     fallback_reason.reset();
     leased = false;
     renewals = 0;
+    copied_bytes = 0;
   }
 
   const std::uint32_t id;
@@ -37,7 +38,7 @@ class Request final : public Work {
   bool leased = false;
   base::Time leased_at{};
   unsigned renewals = 0;
-  std::uint64_t copied_bytes = 0;  ///< Those of its latest copy through its slot.
+  std::uint64_t copied_bytes = 0;  ///< What it has copied for the present message.
   base::Reason fallback_reason;
 };
 

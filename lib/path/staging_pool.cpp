@@ -142,6 +142,15 @@ bool StagingPool::starves_a_peer() const {
   return std::ranges::any_of(waiting_, [](const Account* account) { return account->held_ == 0; });
 }
 
+std::pair<std::uint64_t, std::size_t> StagingPool::demand() const {
+  const base::Lock lock(mutex_);
+  std::size_t claims = 0;
+  for (const Account* account : waiting_) {
+    claims += account->waiting_.size();
+  }
+  return {(slots_.size() - free_.size()) * Slot::footprint(slot_size_), claims};
+}
+
 void StagingPool::note_no_slabs(const memory::Device* device) {
   const base::Lock lock(mutex_);
   without_slabs_.push_back(device);

@@ -75,6 +75,8 @@ class StagingPool {
   /// Whether some peer waits although it holds no slot.
   [[nodiscard]] bool starves_a_peer() const EXCLUDES(mutex_);
   [[nodiscard]] std::uint64_t allocated_bytes() const { return allocated_; }
+  /// Returns the bytes of the slots that are held now, and how many claims wait for one.
+  [[nodiscard]] std::pair<std::uint64_t, std::size_t> demand() const EXCLUDES(mutex_);
 
   /// These remember the devices on which the provider takes no slab.
   void note_no_slabs(const memory::Device* device) EXCLUDES(mutex_);

@@ -25,9 +25,11 @@ enum Feature : std::uint64_t {
   local_stores = 1U << 5U,
   /// A notification can be longer than limit::short_notification_bytes.
   long_notifications = 1U << 6U,
+  /// An initiator reports its transfers to the owner, and either side can ask for metrics.
+  metrics = 1U << 7U,
 };
 constexpr std::uint64_t all_features =
-    permits | resets | rails | strides | inlines | local_stores | long_notifications;
+    permits | resets | rails | strides | inlines | local_stores | long_notifications | metrics;
 
 /// The body of hello and of challenge.
 struct Greeting {

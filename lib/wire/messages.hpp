@@ -93,6 +93,29 @@ struct Permit {
   YONDER_FIELDS(partial, stamp)
 };
 
+/// The sender's transfers of one kind that have succeeded since its last Tally of that kind.
+struct Tally {
+  static constexpr Type type = Type::tally;
+  std::uint8_t route = 0;
+  bool write = false;
+  std::uint64_t transfers = 0;
+  std::uint64_t bytes = 0;
+  YONDER_FIELDS(route, write, transfers, bytes)
+};
+
+struct AskMetrics {
+  static constexpr Type type = Type::ask_metrics;
+  std::uint64_t call = 0;
+  YONDER_FIELDS(call)
+};
+
+struct Metrics {
+  static constexpr Type type = Type::metrics;
+  std::uint64_t call = 0;
+  std::string text{};
+  YONDER_FIELDS(call, text)
+};
+
 struct List {
   static constexpr Type type = Type::list;
   std::uint64_t call = 0;

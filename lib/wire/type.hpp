@@ -23,6 +23,7 @@ enum class Type : std::uint8_t {
   ask_permit = 14,
   permit = 15,
   closed = 16,
+  tally = 17,
 
   list = 20,
   listed = 21,
@@ -32,6 +33,8 @@ enum class Type : std::uint8_t {
   detach = 25,
   apply = 26,
   applied = 27,
+  ask_metrics = 28,
+  metrics = 29,
 
   fetch = 30,
   reserve = 31,

@@ -40,9 +40,8 @@ py::tuple tuple_of(const Counters& counters) {
     by_route[py::cast(to_string(route))] =
         py::make_tuple(counters.on(route).transfers, counters.on(route).bytes);
   }
-  const auto seconds = [](Duration time) { return std::chrono::duration<double>(time).count(); };
-  return py::make_tuple(by_route, counters.failed, seconds(counters.total_latency),
-                        seconds(counters.max_latency));
+  return py::make_tuple(by_route, counters.failed, seconds_of(counters.total_latency),
+                        seconds_of(counters.max_latency));
 }
 
 py::tuple tuple_of(Notification notification) {
@@ -181,7 +180,15 @@ void bind_peer(py::module_& core) {
       .def(
           "move",
           [](const Peer& peer, bool write, const Batch& batch, const TransferOptions& options) {
-            return hold(write ? peer.write(batch, options) : peer.read(batch, options));
+            const auto transfer =
+                hold(write ? peer.write(batch, options) : peer.read(batch, options));
+            return std::pair(transfer, transfer->status() == Status::done);
+          },
+          WithoutGil())
+      .def(
+          "metrics",
+          [](const Peer& peer) {
+            return erase(peer.metrics_async(), std::mem_fn(&Future<std::string>::get));
           },
           WithoutGil())
       .def("address", &Peer::address)
@@ -263,6 +270,8 @@ void bind_context(py::module_& core) {
       .def("event_fd", [](const OpenContext& context) { return use(context)->event_fd(); })
       .def("counters",
            [](const OpenContext& context) { return tuple_of(use(context)->counters()); })
+      .def("metrics",
+           [](const OpenContext& context) { return ContextWithoutGil(context)->metrics(); })
       .def("staging_bytes",
            [](const OpenContext& context) { return use(context)->staging_bytes(); });
 }

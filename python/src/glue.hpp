@@ -34,6 +34,8 @@ inline std::optional<Duration> duration_of(std::optional<double> seconds) {
   return seconds ? std::optional(duration_of(*seconds)) : std::nullopt;
 }
 
+inline double seconds_of(Duration time) { return std::chrono::duration<double>(time).count(); }
+
 template <typename Handle>
 bool may_wait_to_end(const Handle& handle) {
   if constexpr (std::is_same_v<Handle, Transfer>) {

@@ -44,6 +44,11 @@ void bind_transfer(py::module_& core) {
                                    to_string(path.owner), path.provider, path.lanes, path.reason,
                                    to_string(path));
            })
+      .def("times",
+           [](const Transfer& transfer) {
+             const Times times = transfer.times();
+             return py::make_tuple(seconds_of(times.queued), seconds_of(times.moving));
+           })
       .def("cancel", &Transfer::cancel, WithoutGil())
       .def("on_end", [](const Transfer& transfer, py::function function) {
         const PythonCallback callback(std::move(function));

@@ -15,7 +15,7 @@ from yonder._memory import Buffer, Mapping, Pointer, Registration, available_mem
 from yonder._operations import Future, Opening
 from yonder._peer import Counters, Notification, Peer
 from yonder._regions import Descriptor, Region, Regions, RemoteRegion, RemoteSlice
-from yonder._transfers import Path, Transfer
+from yonder._transfers import Path, Times, Transfer
 
 __all__ = [
     "Access",
@@ -43,6 +43,7 @@ __all__ = [
     "RemoteRegion",
     "RemoteSlice",
     "Table",
+    "Times",
     "Transfer",
     "__version__",
     "available_memory",

@@ -226,6 +226,10 @@ class Context(Closing):
     def counters(self) -> Counters:
         return Counters(*self._core.counters())
 
+    def metrics(self) -> str:
+        """Prometheus text on both roles. `yonder.prometheus` gives it to prometheus_client."""
+        return self._core.metrics()
+
     @property
     def staging_bytes(self) -> int:
         return self._core.staging_bytes()

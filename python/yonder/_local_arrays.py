@@ -70,7 +70,8 @@ class LocalArrays:
         self.storage_sizes.append(storage.nbytes())
 
     def require_stored(self) -> None:
-        if self.storages and (
+        """Call this only if there are storages."""
+        if (
             ask_each(self.storages, "data_ptr") != self._storage_addresses
             or ask_each(self.storages, "nbytes") != self.storage_sizes
         ):

@@ -89,28 +89,30 @@ class Mapping(_Bytes):
 class Pointer:
     """`size` bytes at a raw address, for use wherever an array is. It has no stream.
 
-    `memory` is such as "host" or "cuda:0", or a torch.device, and is checked. The bytes must stay
-    allocated while they are in use. If `keeper` is given, Yonder keeps that alive for as long.
+    `memory` is such as "host" or "cuda:0", or a torch.device, and is checked. With None, Yonder
+    finds it out. The bytes must stay allocated while they are in use. If `keeper` is given, Yonder
+    keeps that alive for as long.
     """
 
     def __init__(
         self, address: int, size: int, memory: object = "host", *, keeper: object = None
     ) -> None:
         self.address, self.size = unsigned(address, "the address"), unsigned(size, "the size")
-        text = str(memory).strip().lower()
+        text = "host" if memory is None else str(memory).strip().lower()
         named = parse_memory("host" if text.partition(":")[0] == "cpu" else text)
-        extent, writable = (self.address, self.size), True
+        extent, self.writable = (self.address, self.size), True
         try:
             self.memory = _core.memory_holding(extent, True) if self.size else named
         except ArgumentError:
-            self.memory, writable = _core.memory_holding(extent, False), False
+            self.memory, self.writable = _core.memory_holding(extent, False), False
         # PyTorch calls AMD's GPUs cuda too.
         found, wanted = (name.replace("hip", "cuda") for name in (self.memory, named))
-        if found != wanted and found.partition(":")[0] != text.replace("hip", "cuda"):
+        is_named = found == wanted or found.partition(":")[0] == text.replace("hip", "cuda")
+        if memory is not None and not is_named:
             raise ArgumentError(
                 f"the bytes at {address:#x} are in {self.memory} memory, not {named}"
             )
-        self._array = plain_bytes(self.address, self.size, writable, keeper)
+        self._array = plain_bytes(self.address, self.size, self.writable, keeper)
 
     def _as_array(self) -> Array:
         return self._array

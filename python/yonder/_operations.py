@@ -50,7 +50,13 @@ class Operation(Closing):
 
     def wait_for(self, patience: float | None) -> bool:
         """Whether it ends within that many seconds. It is left running if not."""
-        return any(map(self._core.wait_for, wait_intervals(patience))) and self.done()
+        if patience is not None and patience <= SIGNAL_INTERVAL:
+            has_ended = self._core.wait_for(patience)
+        else:
+            has_ended = any(map(self._core.wait_for, wait_intervals(patience)))
+        if has_ended:
+            self._keeper = None
+        return has_ended
 
     def _wait(self, timeout: float | None) -> None:
         self.wait_for(timeout)

@@ -12,7 +12,7 @@ from yonder._operations import Future, Opening, Operation, wait_intervals
 from yonder._regions import Descriptor, RemoteRegion, encode_name
 from yonder._state_dicts import Plans
 from yonder._tensors import version_raiser
-from yonder._transfers import RunningTransfers, Transfer, options_for
+from yonder._transfers import AT_ONCE, RunningTransfers, Succeeded, Transfer, options_for
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Peer(Closing):
         self, core: _core.Peer, running: RunningTransfers, connecting: Operation | None = None
     ) -> None:
         self._core = core
+        self._move = core.move
         self._running = running
         self._connecting = connecting
         self._plans = Plans()
@@ -85,22 +86,33 @@ class Peer(Closing):
     def regions_async(self) -> Future[Sequence[Descriptor]]:
         return Future(self._core.list(), lambda cores: [Descriptor(core) for core in cores])
 
-    def _start_batch(self, write: bool, batch: Batch, *options: Any) -> Transfer:
+    def _start_batch(
+        self,
+        write: bool,
+        batch: Batch,
+        timeout: float | None,
+        allow_fallback: bool,
+        after: Any,
+        notify: bytes | str | None,
+    ) -> Transfer:
         with batch._lock:
             arrays = batch._arrays
             if not (write or arrays.writable):
                 raise ArgumentError("cannot read into the batch: some of its memory is read-only")
-            arrays.require_stored()
-            core = self._core.move(write, batch._core, options_for(arrays.streams, *options))
-        if not write:
+            if arrays.storages:
+                arrays.require_stored()
+            if after is None and timeout is None and allow_fallback and notify is None:
+                options = AT_ONCE
+            else:
+                options = options_for(arrays.streams, timeout, allow_fallback, after, notify)
+            core, has_succeeded = self._move(write, batch._core, options)
+        if arrays.storages and not write:
             arrays.note_change()
-        return self._running.adopt(core, arrays)
+        return Succeeded(core) if has_succeeded else self._running.adopt(core, arrays)
 
-    def _start(
-        self, write: bool, what: Batch | Mapping[str, object], prefix: str, *options: Any
+    def _start_by_name(
+        self, write: bool, what: Mapping[str, object], prefix: str, *options: Any
     ) -> Transfer:
-        if isinstance(what, Batch):
-            return self._start_batch(write, what, *options)
         keys, values = tuple(what), list(what.values())
         if _core.holds_none(values):
             present = {key: value for key, value in what.items() if value is not None}
@@ -108,7 +120,7 @@ class Peer(Closing):
         plan = self._plans.find(prefix, keys, self.open_all)
         if not (repeat := plan.repeat_for(values)):
             return self._start_batch(write, plan.batch_for(values), *options)
-        core = self._core.move(write, repeat.core, options_for(repeat.streams.now, *options))
+        core, _ = self._move(write, repeat.core, options_for(repeat.streams.now, *options))
         if not write:
             version_raiser()(values)
         return self._running.adopt(core, (repeat.storages, values))
@@ -128,7 +140,9 @@ class Peer(Closing):
         If any is missing or has another dtype or shape, nothing moves, and the error names it.
         Entries that are None are left out. The regions stay open for the next call with these keys.
         """
-        return self._start(False, into, prefix, timeout, allow_fallback, after, notify)
+        if isinstance(into, Batch):
+            return self._start_batch(False, into, timeout, allow_fallback, after, notify)
+        return self._start_by_name(False, into, prefix, timeout, allow_fallback, after, notify)
 
     def write(
         self,
@@ -141,13 +155,15 @@ class Peer(Closing):
         notify: bytes | str | None = None,
     ) -> Transfer:
         """The reverse of `read`."""
-        return self._start(True, source, prefix, timeout, allow_fallback, after, notify)
+        if isinstance(source, Batch):
+            return self._start_batch(True, source, timeout, allow_fallback, after, notify)
+        return self._start_by_name(True, source, prefix, timeout, allow_fallback, after, notify)
 
     def notify(
         self, message: bytes | str, *, timeout: float | None = None, after: Any = None
     ) -> Transfer:
         """Sends a notification without data. They arrive in the order of the calls."""
-        return self._start(True, Batch(), "", timeout, True, after, message)
+        return self._start_batch(True, Batch(), timeout, True, after, message)
 
     @property
     def connected(self) -> bool:
@@ -158,6 +174,13 @@ class Peer(Closing):
 
     def counters(self) -> Counters:
         return Counters(*self._core.counters())
+
+    def metrics(self) -> str:
+        """The other end's `Context.metrics`."""
+        return self.metrics_async().wait()
+
+    def metrics_async(self) -> Future[str]:
+        return Future(self._core.metrics(), str)
 
     def close(self) -> None:
         self._core.disconnect()

@@ -10,6 +10,9 @@ from yonder._errors import ArgumentError, Error
 from yonder._operations import SIGNAL_INTERVAL, Operation
 from yonder._streams import Stream, stream_of
 
+AT_ONCE = _core.TransferOptions(None, True, None, None)
+"""The default options, for a transfer that follows no stream."""
+
 
 def options_for(
     streams: Callable[[], Iterable[Stream | None]],
@@ -51,6 +54,14 @@ class Path:
         return self.text
 
 
+@dataclass(frozen=True)
+class Times:
+    """The seconds that a transfer waited to begin, and those from then to its end."""
+
+    queued: float
+    moving: float
+
+
 class Transfer(Operation):
     """It runs to its end, and keeps its memory alive, whether or not this object is kept.
 
@@ -72,6 +83,11 @@ class Transfer(Operation):
     def path(self) -> Path:
         return Path(*self._core.path())
 
+    @property
+    def times(self) -> Times:
+        """Both are zero until it has ended."""
+        return Times(*self._core.times())
+
     def __await__(self) -> Generator[Any, None, None]:
         return self._wait_in_loop().__await__()
 
@@ -80,9 +96,16 @@ class Succeeded(Transfer):
     """One that was done by the time it had started."""
 
     _keeper = None
+    error = None
 
     def __init__(self, core: _core.Transfer) -> None:
         self._core = core
+
+    def done(self) -> bool:
+        return True
+
+    def wait_for(self, patience: float | None) -> bool:
+        return True
 
     def wait(self, timeout: float | None = None) -> None:
         pass

@@ -245,6 +245,9 @@ static void test_batches(void) {
   YONDER_STRUCT(yonder_path, path);
   OK(yonder_transfer_path(transfer, &path));
   CHECK(strcmp(path.provider, yonder_peer_provider(scene.peer)) == 0 && path.text[0] != 0);
+  YONDER_STRUCT(yonder_times, times);
+  OK(yonder_transfer_times(transfer, &times));
+  CHECK(times.queued >= 0 && times.moving > 0);
   yonder_transfer_destroy(transfer);
   yonder_mapping* mapping = NULL;
   OK(yonder_map(scene.remotes[0], NULL, &mapping));
@@ -353,6 +356,11 @@ static void end_scene(void) {
   YONDER_STRUCT(yonder_counters, counters);
   OK(yonder_peer_counters(scene.peer, &counters));
   CHECK(counters.failed == 1);
+  const char* metrics = NULL;
+  OK(yonder_context_metrics(scene.user, &metrics));
+  CHECK(strstr(metrics, "\nyonder_regions 0\n") != NULL);
+  OK(yonder_peer_metrics(scene.peer, &metrics));
+  CHECK(strstr(metrics, "\nyonder_regions 2\n") != NULL);
   CHECK(strcmp(yonder_peer_address(scene.peer), yonder_context_address(scene.owner)) == 0);
   yonder_remote* again = NULL;
   yonder_region_begin_close(scene.regions[0]);

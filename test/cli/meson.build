@@ -9,6 +9,9 @@ full = {}
 programs = [gpu_read_server, gpu_read_client]
 if is_variable('yonder_tool')
   programs += [yonder_tool, map_fill, strict_provider]
+  if have_nvtx
+    programs += shared_module('nvtx_recorder', 'nvtx_recorder.cpp', dependencies: cuda_headers_dep)
+  endif
   quick += {
     'bench': ['default'],
     'compare': ['default'],
@@ -17,6 +20,7 @@ if is_variable('yonder_tool')
     'examples': ['default', 'tcp'],
     'files': ['default'],
     'manual': ['default'],
+    'stats': ['default'],
     'transfer': ['tcp'],
     'usage': ['default'],
   }

@@ -22,6 +22,7 @@ class UsageTest(ProgramTest):
             "read": "HOST:PORT NAME --offset --length --memory --output --timeout KiB",
             "write": "HOST:PORT NAME --input --offset --memory --timeout KiB",
             "ls": "HOST:PORT --json",
+            "stats": "HOST:PORT Prometheus",
             "doctor": "HOST:PORT --json --timeout --listen --insecure YONDER_TOKEN",
             "bench": "--op --memory --piece --pieces --json --cases --seconds --listen",
         }

@@ -2,6 +2,7 @@
 #include <iostream>
 #include <thread>
 
+#include "support/metrics.hpp"
 #include "support/providers.hpp"
 #include "support/rails.hpp"
 #include "support/stream_jobs.hpp"
@@ -26,7 +27,13 @@ void check_failover(const Partner& owner, const Partner& user, const std::string
     const Path path = user.read("large", Memory::host(), large.contents);
     return path.lanes == 2 && path.reason.empty();
   };
+  const auto is_up = [&] {
+    const std::string metrics =
+        user.process().run([](ChildState& state) { return state.context->metrics(); });
+    return sum_of(metrics, "yonder_rail_up{provider=\"" + provider + "\",nic=\"" + nic) == 1;
+  };
   REQUIRE(eventually(uses_both));
+  CHECK(is_up());
   constexpr std::size_t kFlows = 4;
   for (std::size_t i = 0; i < kFlows; ++i) {
     const Flow flow{.seed = next_seed(),
@@ -51,6 +58,7 @@ void check_failover(const Partner& owner, const Partner& user, const std::string
             << (std::chrono::steady_clock::now() - lost_at) / std::chrono::milliseconds(1)
             << " ms after the loss\n";
   CHECK(path.reason.starts_with("the rail over " + nic + " is down: "));
+  CHECK(eventually([&] { return !is_up(); }));
   // Regions still open, and small transfers move, even if it was the first lane's rail.
   CHECK(user.read("small", Memory::host(), small.contents).lanes == 1);
   give(user.process(), Stream::Order::finish, kFlows);
@@ -58,6 +66,7 @@ void check_failover(const Partner& owner, const Partner& user, const std::string
 
   set_rail(true);
   CHECK(eventually(uses_both));
+  CHECK(is_up());
   // What waited in the dead rail must not have landed now.
   close_targets(owner.process(), kFlows);
   for (std::size_t i = 0; i < kFlows; ++i) {

@@ -145,7 +145,8 @@ TEST_CASE("A notification that nobody waits for is logged if it fails, with its 
   for (int round = 0; round < 2; ++round) (void)peer.list();
   const Transfer late = peer.notify("too late", {.timeout = milliseconds(20)});
   REQUIRE(outcome_of(late) == ErrorCode::timed_out);
-  CHECK(std::string(late.error()->what()).find("queue of notifications is full") != std::string::npos);
+  CHECK(std::string(late.error()->what()).find("queue of notifications is full") !=
+        std::string::npos);
   CHECK(has_logged("a notification of 8 bytes to " + peer.address() + " failed"));
   CHECK(has_logged("queue of notifications is full"));
 }

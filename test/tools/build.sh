@@ -42,7 +42,7 @@ install_test_packages() {
 # The Python tests skip what needs these, and PyTorch is large, so `./dev test` does not get them.
 install_array_libraries() {
   local name
-  for name in python3-numpy python3-torch python3-mpi4py openmpi-bin; do
+  for name in python3-numpy python3-prometheus-client python3-torch python3-mpi4py openmpi-bin; do
     install_optional_package "$name" "tests of the Python package"
   done
 }

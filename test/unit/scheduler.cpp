@@ -20,6 +20,7 @@ struct NoOrigin final : Origin {
   void queue_callback(std::function<void()> /*call*/) override {}
   void queue_tag(std::uint64_t /*tag*/) override {}
   void log_error(const std::string& /*line*/) const override {}
+  void count_error(const Error& /*error*/) override {}
 
   std::string address = "the peer";
 };

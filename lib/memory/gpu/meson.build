@@ -3,7 +3,7 @@ toolkit_roots = find_program('toolkit-roots.sh')
 copy_kernel_source = files('copy_kernel.hpp')
 
 # The calls into the runtimes, which keep no state, so `yonder doctor` can link them too.
-driver_sources = files('absent.cpp', 'library.cpp', 'survey.cpp')
+driver_sources = files('absent.cpp', 'library.cpp', 'survey.cpp', 'trace.cpp')
 gpu_sources = files(
   'allocations.cpp',
   'context.cpp',
@@ -69,6 +69,11 @@ if have_cuda
   gpu_args += '-DYONDER_WITH_CUDA'
 endif
 
+have_nvtx = have_cuda and cpp.has_header('nvtx3/nvToolsExt.h', args: toolkit_args['cuda'])
+if have_nvtx
+  gpu_args += '-DYONDER_WITH_NVTX'
+endif
+
 have_hip = get_option('hip').allowed() and cpp.has_header_symbol(
   'hip/hip_runtime_api.h',
   'hipThreadExchangeStreamCaptureMode',
@@ -97,7 +102,7 @@ if have_hip
 endif
 
 summary(
-  {'CUDA': have_cuda, 'CUDA copy kernel': have_cuda_kernel, 'HIP': have_hip},
+  {'CUDA': have_cuda, 'CUDA copy kernel': have_cuda_kernel, 'NVTX': have_nvtx, 'HIP': have_hip},
   section: 'GPU memory',
   bool_yn: true,
 )

@@ -62,5 +62,30 @@ TEST_CASE_METHOD(Scene, "An answer that does not match its question fails the ca
   check_unharmed();
 }
 
+TEST_CASE_METHOD(Scene, "A peer of release 0.1 is sent no message that it cannot take") {
+  const Peer good = accept();
+  Mock mock(fabric, dial());
+  mock.join();
+  const Peer peer = accept();
+  check_error(peer.notify(std::string(4097, 'n')).error(), ErrorCode::limit_exceeded,
+              "release 0.1 has at most 4096 bytes");
+  check_error(error_of([&] { (void)peer.metrics(); }), ErrorCode::unsupported, "release 0.1");
+  CHECK(peer.connected());
+}
+
+TEST_CASE_METHOD(Scene, "A peer's metrics stay text, and its unknown routes are ignored") {
+  const Peer good = accept();
+  Mock mock(fabric, dial());
+  mock.join(wire::metrics);
+  const Peer peer = accept();
+  const Future<std::string> asked = peer.metrics_async();
+  mock.line.expect(Message::ask_metrics);
+  mock.line.send(Frame{Message::tally, wire::encode(wire::Tally{200, true, 1, 987654321})});
+  mock.line.send(Frame{Message::metrics, wire::encode(wire::Metrics{1, "a\x1b[2J 1\nb\xff 2"})});
+  CHECK(asked.get() == "a\\x1b[2J 1\nb\\xff 2\n");
+  CHECK(context.metrics().find("987654321") == std::string::npos);
+  check_unharmed();
+}
+
 }  // namespace
 }  // namespace yonder::mock
