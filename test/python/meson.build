@@ -3,7 +3,7 @@ if not is_variable('python_package')
   subdir_done()
 endif
 
-foreach name : ['core', 'arrays', 'layouts', 'tables', 'gpu', 'examples']
+foreach name : ['core', 'arrays', 'layouts', 'tables', 'metrics', 'nixl', 'nixl_faults', 'nixl_layouts', 'gpu', 'examples']
   foreach provider : ['default', 'tcp']
     test(
       'python @0@ (@1@)'.format(name, provider),

@@ -25,7 +25,7 @@ make_debian_package() {
 }
 
 make_wheel() {
-  install_packages python3-mesonpy python3-pip python3-venv
+  install_packages python3-mesonpy python3-numpy python3-pip python3-venv
   say "Building the wheel"
   # With the distribution's build tools, in place of downloaded ones.
   quietly /usr/bin/python3 -m pip wheel --no-build-isolation --no-index --no-cache-dir \

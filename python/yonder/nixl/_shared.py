@@ -1,0 +1,73 @@
+"""What an agent and its handles have in common."""
+
+import threading
+
+import yonder
+from yonder.nixl._errors import nixlError, nixlRemoteDisconnectError, translated
+from yonder.nixl._lists import DescriptorList
+from yonder.nixl._memory_map import Range
+from yonder.nixl._metadata import Metadata
+from yonder.nixl._notifications import Mailbox
+from yonder.nixl._registry import Registry
+from yonder.nixl._remotes import Link, Remote, Remotes
+
+
+class Shared:
+    """It has no reference to the agent, so that the agent closes as soon as it is dropped."""
+
+    def __init__(self, context: yonder.Context, name: str, has_telemetry: bool) -> None:
+        self.name = name
+        self.has_telemetry = has_telemetry
+        self.lock = threading.RLock()
+        self.registry = Registry(context)
+        self.mailbox = Mailbox(context, name)
+        self.remotes = Remotes(context, self.mailbox)
+        self.epoch = 0
+        """It grows whenever a handle may have become stale."""
+        self.logged_paths: dict[str, int] = {}
+        self.polled: yonder.Transfer | None = None
+        self.polled_since = self.polled_at = 0.0
+        self._running: dict[yonder.Transfer, frozenset[Range]] = {}
+        self._next_sweep = 0
+
+    def watch(self, transfer: yonder.Transfer, ranges: frozenset[Range]) -> None:
+        if len(self._running) >= self._next_sweep:
+            self._running = {one: used for one, used in self._running.items() if not one.done()}
+            self._next_sweep = 2 * len(self._running) + 16
+        self._running[transfer] = ranges
+
+    def deregister(self, descs: DescriptorList) -> None:
+        """The caller may free the memory next, so the transfers that use it end first."""
+        with self.lock:
+            unused = self.registry.remove(descs)
+            self.epoch += 1
+            ranges = {entry.range for entry in unused}
+            users = [one for one, used in self._running.items() if not ranges.isdisjoint(used)]
+        for transfer in users:
+            transfer.cancel()
+        for transfer in users:
+            transfer.wait_for(None)
+        self.registry.close(unused)
+
+    def add(self, metadata: Metadata) -> None:
+        with self.lock:
+            self.epoch += 1
+            try:
+                self.remotes.add(metadata)
+            except yonder.Error as error:
+                raise translated(error) from error
+
+    def remove(self, remote: Remote) -> None:
+        with self.lock:
+            self.remotes.remove(remote)
+            self.epoch += 1
+
+    def failure(self, remote: Remote, link: Link, error: yonder.Error) -> nixlError:
+        """Frameworks expect that a lost agent is forgotten, and then add it again."""
+        failure = translated(error)
+        if link.connecting.error or (link.peer.connected and link.peer.identity != remote.identity):
+            cause = link.connecting.error or "another process has its address now"
+            failure = nixlRemoteDisconnectError(f"cannot reach the agent {remote.name!r}: {cause}")
+        if isinstance(failure, nixlRemoteDisconnectError) and link is remote.link:
+            self.remove(remote)
+        return failure
