@@ -260,7 +260,9 @@ def parse_arguments() -> argparse.Namespace:
     peers = commands.add_parser("peers", help="measure from Python, beside NIXL and Mooncake")
     peers.add_argument("--python", default=sys.executable, help="it has PyTorch and all three")
     peers.add_argument("--seconds", type=float, default=1, help="for each job; by default 1")
-    peers.add_argument("--only", choices=("Yonder", *peer_targets.PEERS), action="append")
+    peers.add_argument(
+        "--only", choices=("Yonder", "yonder.nixl", *peer_targets.PEERS), action="append"
+    )
     peers.set_defaults(action=measure_peers)
 
     for command in (run, peers):

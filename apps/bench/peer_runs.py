@@ -35,7 +35,8 @@ def tunings_for(memory: str, path: str) -> list[Tuning]:
     # Pages go first, so that theirs is the first transfer of all.
     own = ["kv256", *(job for job in JOBS if job != "kv256"), "heads", "start"]
     own += ["small by name", "small prepared"]
-    found = [Tuning("Yonder", {"FI_PROVIDER": "tcp"} if path == "tcp" else {}, {}, own)]
+    provider = {"FI_PROVIDER": "tcp"} if path == "tcp" else {}
+    found = [Tuning("Yonder", provider, {}, own), Tuning("yonder.nixl", provider, {})]
     if path == "local":
         nixl = {"UCX_CUDA_IPC_ENABLE_GET_ZCOPY": "on"} if on_gpu else {}
         found.append(Tuning("NIXL", nixl, {}, [*JOBS, "start"]))
@@ -70,7 +71,12 @@ class Side:
             for name, value in os.environ.items()
             if name not in ("FI_PROVIDER", "YONDER_LOCAL")
         }
-        quiet = {"NIXL_LOG_LEVEL": "ERROR", "MC_LOG_LEVEL": "ERROR", "GLOG_minloglevel": "2"}
+        quiet = {
+            "NIXL_LOG_LEVEL": "ERROR",
+            "MC_LOG_LEVEL": "ERROR",
+            "GLOG_minloglevel": "2",
+            "YONDER_LOG": "error",
+        }
         with theirs:
             self._process = subprocess.Popen(
                 [python, "-B", SIDE, str(theirs.fileno()), tuning.contender],

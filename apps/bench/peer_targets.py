@@ -37,6 +37,13 @@ def beside_peer(job: str, bound: float = 1, only: tuple[str, str] | None = None)
     return Target(job, "speed beside the faster peer", bound, value, only=only)
 
 
+def through_nixl_interface(job: str) -> Target:
+    def value(times: Json) -> float:
+        return float(times[job]["yonder.nixl"]["twin_seconds"]) / seconds(times, job, "yonder.nixl")
+
+    return Target(job, "speed of yonder.nixl beside Yonder's own", 0.9, value)
+
+
 def beside_kernel(job: str, bound: float) -> Target:
     def value(times: Json) -> float:
         return seconds(times, job, "bare kernel") / seconds(times, job)
@@ -47,6 +54,7 @@ def beside_kernel(job: str, bound: float) -> Target:
 GPU_LOCAL, GPU_TCP = ("cuda", "local"), ("cuda", "tcp")
 TARGETS = [
     *map(beside_peer, JOBS),
+    *map(through_nixl_interface, JOBS),
     beside_peer("kv256", 25, GPU_LOCAL),
     beside_kernel("kv4096", 0.6),
     beside_kernel("kv4k", 0.3),

@@ -55,9 +55,14 @@ def peer_results(**changes):
 
     names = ("tiny", "large", "kv256", "kv4096", "kv4k", "weights")
     reads = {name: job(Yonder=1, NIXL=4, Mooncake=2) for name in names}
+    for name in names:
+        reads[name]["yonder.nixl"] = {"seconds": 1e-3, "twin_seconds": 1e-3}
     reads |= {"start": job(Yonder=1, NIXL=5)}
     reads |= {"small by name": job(Yonder=3), "small prepared": job(Yonder=1)}
-    writes = reads | {name: job(**times) for name, times in changes.items()}
+    writes = reads | {
+        name: job(**times) | {"yonder.nixl": reads[name]["yonder.nixl"]}
+        for name, times in changes.items()
+    }
     tcp = {"times": {"read": reads, "write": writes}, "versions": {"NIXL": "0"}, "failures": []}
     return RESULTS | {"kind": "peers", "paths": {"tcp": tcp}}
 

@@ -27,6 +27,8 @@ class Contender:
 
     version = ""
     card: Any = None
+    twin: "Contender | None" = None
+    """It takes turns with this one in the same processes, so that the two share their luck."""
 
     def __init__(self, tensors: Tensors, is_owner: bool, settings: dict[str, Any]) -> None:
         raise NotImplementedError
@@ -45,7 +47,8 @@ class Yonder(Contender):
     def __init__(self, tensors: Tensors, is_owner: bool, settings: dict[str, Any]) -> None:
         self.yonder = importlib.import_module("yonder")
         self.version = self.yonder.__version__
-        self.context = self.yonder.Context("127.0.0.1:0" if is_owner else None)
+        listen = "127.0.0.1:0" if is_owner else None
+        self.context = settings.get("context") or self.yonder.Context(listen)
         self.tensors = {
             group: {f"{group}.{number}": tensor for number, tensor in enumerate(listed)}
             for group, listed in tensors.items()
@@ -86,9 +89,12 @@ class Yonder(Contender):
 
 
 class Nixl(Contender):
-    def __init__(self, tensors: Tensors, is_owner: bool, settings: dict[str, Any]) -> None:
-        api = importlib.import_module("nixl_cu13._api")
+    def _load(self) -> Any:
         self.version = importlib.metadata.version("nixl-cu13")
+        return importlib.import_module("nixl_cu13._api")
+
+    def __init__(self, tensors: Tensors, is_owner: bool, settings: dict[str, Any]) -> None:
+        api = self._load()
         config = api.nixl_agent_config(num_threads=settings.get("num_threads", 0))
         self.agent = api.nixl_agent("owner" if is_owner else "initiator", config)
         self.tensors = tensors
@@ -145,6 +151,23 @@ class Nixl(Contender):
         return lambda _theirs, _ours, _lists=(here, there): self._run(handle)  # type: ignore[misc]
 
 
+class YonderAsNixl(Nixl):
+    """It gets the very calls that NIXL does. Its twin uses Yonder's own interface."""
+
+    def __init__(self, tensors: Tensors, is_owner: bool, settings: dict[str, Any]) -> None:
+        super().__init__(tensors, is_owner, settings)
+        self.twin = self._own = Yonder(tensors, is_owner, {"context": self.agent.context})
+        self.card = *self.card, self._own.card
+
+    def connect(self, card: Any) -> None:
+        super().connect(card)
+        self._own.connect(card[2])
+
+    def _load(self) -> Any:
+        self.version = importlib.import_module("yonder").__version__
+        return importlib.import_module("yonder.nixl")
+
+
 class Mooncake(Contender):
     def __init__(self, tensors: Tensors, is_owner: bool, settings: dict[str, Any]) -> None:
         self.engine = importlib.import_module("mooncake.engine").TransferEngine()
@@ -194,4 +217,9 @@ class Mooncake(Contender):
         )
 
 
-CONTENDERS: dict[str, type[Contender]] = {"Yonder": Yonder, "NIXL": Nixl, "Mooncake": Mooncake}
+CONTENDERS: dict[str, type[Contender]] = {
+    "Yonder": Yonder,
+    "yonder.nixl": YonderAsNixl,
+    "NIXL": Nixl,
+    "Mooncake": Mooncake,
+}

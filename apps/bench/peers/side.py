@@ -40,9 +40,9 @@ class Side:
         paged = jobs.paged_jobs(layers).get(job)
         return [paged.draw(self.random, layers) if paged else None for _ in range(2)]
 
-    def _time(self, job: str, indices: list[Any]) -> float:
+    def _time(self, move: contenders.Move, job: str, indices: list[Any]) -> float:
         clock = time.thread_time if job == "start" else time.perf_counter
-        move, (theirs, ours) = self.move, indices
+        theirs, ours = indices
         began = clock()
         finish = move(theirs, ours)
         taken = clock() - began
@@ -53,15 +53,22 @@ class Side:
     def measure(self, job: str, write: bool, seconds: float) -> dict[str, float]:
         """Each request has fresh indices, which are drawn before its time starts."""
         self.move = self.contender.prepare(job, write)
-        first, times = self._time(job, self._draw(job)), list[float]()
-        end = time.monotonic() + seconds
-        while len(times) < LEAST_REPEATS or (time.monotonic() < end and len(times) < MOST_REPEATS):
-            times.append(self._time(job, self._draw(job)))
-        return {"seconds": statistics.median(times), "first": first, "repeats": len(times)}
+        moves = {"seconds": self.move}
+        if twin := self.contender.twin:
+            moves["twin_seconds"] = twin.prepare(job, write)
+        firsts = [self._time(move, job, self._draw(job)) for move in moves.values()]
+        times: dict[str, list[float]] = {name: [] for name in moves}
+        repeats, end = 0, time.monotonic() + seconds * len(moves)
+        while repeats < LEAST_REPEATS or (time.monotonic() < end and repeats < MOST_REPEATS):
+            for name, move in moves.items():
+                times[name].append(self._time(move, job, self._draw(job)))
+            repeats += 1
+        medians = {name: statistics.median(taken) for name, taken in times.items()}
+        return medians | {"first": firsts[0], "repeats": repeats}
 
     def move_again(self, job: str) -> list[Any]:
         indices = self._draw(job)
-        self._time(job, indices)
+        self._time(self.move, job, indices)
         return [None if side is None else side.tolist() for side in indices]
 
     def scramble(self, job: str) -> None:
