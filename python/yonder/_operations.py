@@ -29,6 +29,7 @@ class Operation(Closing):
     """It ends exactly once, by its deadline. Leaving a `with` block cancels it if it is pending."""
 
     _callbacks: list[Callable[[Any], object]] | None = None
+    _has_succeeded = False
 
     def __init__(self, core: _core.Transfer, keeper: object = None) -> None:
         # In this order, so that a transfer has ended before its memory is let go.
@@ -50,13 +51,7 @@ class Operation(Closing):
 
     def wait_for(self, patience: float | None) -> bool:
         """Whether it ends within that many seconds. It is left running if not."""
-        if patience is not None and patience <= SIGNAL_INTERVAL:
-            has_ended = self._core.wait_for(patience)
-        else:
-            has_ended = any(map(self._core.wait_for, wait_intervals(patience)))
-        if has_ended:
-            self._keeper = None
-        return has_ended
+        return any(map(self._core.wait_for, wait_intervals(patience))) and self.done()
 
     def _wait(self, timeout: float | None) -> None:
         self.wait_for(timeout)
@@ -67,7 +62,7 @@ class Operation(Closing):
 
     @property
     def error(self) -> Error | None:
-        return self._core.error()
+        return None if self._has_succeeded else self._core.error()
 
     def cancel(self) -> None:
         """Asks for an early end, and returns at once."""

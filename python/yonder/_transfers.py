@@ -75,6 +75,14 @@ class Transfer(Operation):
         else:
             self._wait(timeout)
 
+    def wait_for(self, patience: float | None) -> bool:
+        if patience is None or patience > SIGNAL_INTERVAL:
+            return super().wait_for(patience)
+        if self._core.succeeds_within(patience):
+            self._keeper, self._has_succeeded = None, True
+            return True
+        return self.done()
+
     def wait_in(self, stream: Any, *, kernels_loaded: bool = False) -> bool:
         """Makes later work on a GPU stream wait. Returns False if this call did the waiting."""
         return self._core.wait_in(stream_of(stream), kernels_loaded)
@@ -96,15 +104,12 @@ class Succeeded(Transfer):
     """One that was done by the time it had started."""
 
     _keeper = None
-    error = None
+    _has_succeeded = True
 
     def __init__(self, core: _core.Transfer) -> None:
         self._core = core
 
     def done(self) -> bool:
-        return True
-
-    def wait_for(self, patience: float | None) -> bool:
         return True
 
     def wait(self, timeout: float | None = None) -> None:

@@ -14,7 +14,7 @@ foreach name : ['core', 'arrays', 'layouts', 'tables', 'metrics', 'nixl', 'nixl_
         'PYTHONPATH': meson.project_build_root() / 'python',
         'PYTHONDONTWRITEBYTECODE': '1',
       },
-      depends: python_package,
+      depends: [python_package, strict_provider],
       suite: ['python', provider],
       timeout: 600,
     )

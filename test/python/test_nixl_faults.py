@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -12,6 +13,10 @@ from unittest import mock
 
 from agents import SIZE, AgentTest, finish, pattern, register, until, whole
 from pair import TIMEOUT, require
+
+import yonder
+
+STRICT = Path(yonder.__file__).parents[2] / "test/strict"
 
 
 class WrongCallTest(AgentTest):
@@ -126,6 +131,42 @@ class WrongCallTest(AgentTest):
         self.assert_refuses("nixlNotFoundError", "removed", plain.transfer, handles[2])
         plain.release_xfer_handle(handles[2])
         self.assert_refuses("nixlInvalidParamError", "released", plain.transfer, handles[2])
+
+
+class NicTest(AgentTest):
+    def test_old_lists_and_handles_keep_no_memory_pinned(self):
+        """Memory that came to lie at the same address would otherwise get the old pages."""
+        if not STRICT.exists():
+            self.skipTest("the strict provider has not been built")
+        nic = {
+            "FI_PROVIDER": "strict",
+            "FI_PROVIDER_PATH": str(STRICT),
+            "FI_STRICT_PROFILE": "verbs",
+        }
+        if os.environ.get("FI_PROVIDER") != "strict":
+            subprocess.run([sys.executable, __file__, "NicTest"], env=os.environ | nic, check=True)
+            return
+
+        def registered_bytes():
+            found = re.findall(
+                r"(?m)^yonder_registered_bytes\S* (\d+)", self.agent.context.metrics()
+            )
+            return sum(map(int, found))
+
+        _, metadata, theirs = self.start_owner(2)
+        self.agent.make_connection(self.agent.add_remote_agent(metadata))
+        before, spare = registered_bytes(), pattern(3)
+        registered = register(self.agent, spare)
+        local = self.agent.prep_xfer_dlist("", whole(spare), "DRAM")
+        remote = self.agent.prep_xfer_dlist("owner", theirs, "DRAM")
+        handles = [self.agent.make_prepped_xfer("READ", local, [0], remote, [0])]
+        handles.append(self.one_off("READ", whole(spare), theirs))
+        for handle in handles:
+            finish(self.agent, handle)
+        self.assertGreater(registered_bytes(), before + SIZE)
+        self.agent.deregister_memory(registered)
+        until(lambda: registered_bytes() < before + SIZE)
+        self.assertEqual(self.agent.get_xfer_telemetry(handle).totalBytes, SIZE)
 
 
 class PeerTest(AgentTest):

@@ -330,13 +330,14 @@ class nixl_agent:
         backends: Names = (),
         skip_desc_merge: bool = False,
     ) -> nixl_xfer_handle:
-        _require_backends(backends)
+        if backends:
+            _require_backends(backends)
         shared, write = self._shared, _is_write(operation)
         with shared.lock:
             plan = plan_from_prepared(
                 shared, local_xfer_side, local_indices, remote_xfer_side, remote_indices
             )
-        return nixl_xfer_handle(self, shared, plan, write, notif_msg)
+            return nixl_xfer_handle(self, shared, plan, write, notif_msg)
 
     def initialize_xfer(
         self,
@@ -353,7 +354,7 @@ class nixl_agent:
         require_paired(local, remote)
         with shared.lock:
             plan = plan_from_lists(shared, local, remote, self._remote(remote_agent))
-        return nixl_xfer_handle(self, shared, plan, write, notif_msg)
+            return nixl_xfer_handle(self, shared, plan, write, notif_msg)
 
     def transfer(self, handle: nixl_xfer_handle, notif_msg: bytes | str = b"") -> str:
         """Returns "DONE" or "PROC". As in NIXL, a failure is raised and never returned as "ERR"."""

@@ -1,7 +1,7 @@
 """Turns prepared lists with indices, or two plain lists, into a batch."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,14 +22,28 @@ _Groups = dict[tuple[Range, Range], Any]
 """By the remote and the local range, rows of the two offsets and a size."""
 
 
+@dataclass(eq=False)
+class _Prepared:
+    table: yonder.Table
+    link: Link
+    local_ranges: frozenset[Range]
+    epoch: int = -1
+
+    def let_go(self) -> None:
+        self.table = yonder.Table()
+
+
+_Tables = MutableMapping[Side, _Prepared]
+"""A remote list's table for each local list that it has been used with."""
+
+
 class nixl_prepped_dlist_handle:
     """From `prep_xfer_dlist`. `remote` is None for this side's list."""
 
     def __init__(self, side: Side, remote: Remote | None) -> None:
         self._side: Side | None = side
         self._remote = remote
-        self._tables: weakref.WeakKeyDictionary[Side, tuple[Link, yonder.Table]]
-        self._tables = weakref.WeakKeyDictionary()
+        self._tables: _Tables = weakref.WeakKeyDictionary()
 
     def __repr__(self) -> str:
         return f"nixl_prepped_dlist_handle({id(self):#x}, released={self._side is None})"
@@ -40,7 +54,7 @@ class nixl_prepped_dlist_handle:
         self._tables.clear()
 
 
-@dataclass
+@dataclass(eq=False)
 class Plan:
     """What a handle moves. Its batch is made once the regions that it needs are open."""
 
@@ -49,11 +63,23 @@ class Plan:
     local_ranges: frozenset[Range]
     batch: yonder.Batch | Callable[[], yonder.Batch]
     openings: list[yonder.Opening[yonder.RemoteRegion]]
+    epoch: int = -1
+    """While the agent has this epoch, the batch can start without a check."""
+    _last_totals: tuple[int, int] | None = None
 
     def awaited(self) -> yonder.Opening[yonder.RemoteRegion] | None:
         while self.openings and self.openings[-1].done():
             self.openings.pop()
         return self.openings[-1] if self.openings else None
+
+    def totals(self) -> tuple[int, int]:
+        """Returns its bytes and its pieces, once the batch has been made."""
+        return self._last_totals or (
+            (0, 0) if callable(self.batch) else (self.batch.size, len(self.batch))
+        )
+
+    def let_go(self) -> None:
+        self._last_totals, self.batch = self.totals(), yonder.Batch()
 
 
 def plan_from_prepared(
@@ -74,30 +100,41 @@ def plan_from_prepared(
     if len(local_indices) == 0:
         raise nixlInvalidParamError("there are no indices")
     link = shared.remotes.link_to(agent)
-    tables = remote._tables
-
-    def select(theirs: Any, ours: Any) -> yonder.Batch:
-        known_link, table = tables.get(here, (None, None))
-        if table is None or known_link is not link:
-            shared.registry.require_registered(here.ranges)
-            table = yonder.Table()
-            for one, entries in here.groups:
-                table.add_local(shared.registry.pointer_to(one), **entries)
-            for one, entries in there.groups:
-                table.add_remote(link.open(one).wait(), **entries)
-            tables[here] = link, table
-        return table.select(there.in_table(theirs), here.in_table(ours))
-
-    if tables.get(here, (None,))[0] is not link:
+    prepared = remote._tables.get(here)
+    if prepared is None or prepared.link is not link:
         openings = [link.open(one) for one in there.ranges]
         if not all(opening.done() and not opening.error for opening in openings):
             theirs, ours = there.checked(remote_indices), here.checked(local_indices)
             _require_same_sizes(here.sizes_at(ours), there.sizes_at(theirs))
-            return Plan(agent, link, here.ranges, lambda: select(theirs, ours), openings)
+
+            def select() -> yonder.Batch:
+                table = _prepare(shared, link, here, there, remote._tables).table
+                return table.select(there.in_table(theirs), here.in_table(ours))
+
+            return Plan(agent, link, here.ranges, select, openings)
     try:
-        return Plan(agent, link, here.ranges, select(remote_indices, local_indices), [])
+        if prepared is None or prepared.link is not link or prepared.epoch != shared.epoch:
+            prepared = _prepare(shared, link, here, there, remote._tables)
+        batch = prepared.table.select(there.in_table(remote_indices), here.in_table(local_indices))
     except yonder.Error as error:
         raise translated(error) from error
+    return Plan(agent, link, here.ranges, batch, [], shared.epoch)
+
+
+def _prepare(shared: Shared, link: Link, here: Side, there: Side, tables: _Tables) -> _Prepared:
+    """Makes the table, or checks again the one that there is. The regions must be open."""
+    shared.registry.require_registered(here.ranges)
+    prepared = tables.get(here)
+    if prepared is None or prepared.link is not link:
+        prepared = _Prepared(yonder.Table(), link, here.ranges)
+        for one, entries in here.groups:
+            prepared.table.add_local(shared.registry.pointer_to(one), **entries)
+        for one, entries in there.groups:
+            prepared.table.add_remote(link.open(one).wait(), **entries)
+        tables[here] = prepared
+        shared.holders.add(prepared)
+    prepared.epoch = shared.epoch
+    return prepared
 
 
 def _require_same_sizes(local: Any, remote: Any) -> None:

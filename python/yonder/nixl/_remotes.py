@@ -45,6 +45,7 @@ class Remote:
         self.memory = MemoryMap(f"the metadata of the agent {self.name!r}")
         self.link = link
         self.is_added = True
+        self.has_logged_path = False
         self._complete_version = 0
 
     def take(self, metadata: Metadata) -> None:
@@ -102,6 +103,8 @@ class Remotes:
 
     def link_to(self, remote: Remote) -> Link:
         """A connection that was lost while idle, say to a long pause, is made again once."""
+        if remote.is_added and remote.link.peer.connected:
+            return remote.link
         remote.require_added()
         if remote.link.is_lost() and remote.link.connecting.error is None:
             remote.link = Link(self._context, remote.address)

@@ -1,8 +1,8 @@
 """A transfer behind NIXL's handle, which is posted and then polled."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import yonder
 from yonder.nixl._errors import (
@@ -12,12 +12,11 @@ from yonder.nixl._errors import (
     nixlNotPostedError,
     nixlRepostActiveError,
 )
-from yonder.nixl._listening import logger
 from yonder.nixl._plans import Plan
 from yonder.nixl._shared import Shared
 
 DONE, PROC = "DONE", "PROC"
-# A caller who asks about one transfer again this soon is waiting for it. Spinning would take a core
+# A caller who asks about a transfer this soon after posting it, or after asking, is waiting for it. Spinning would take a core
 # from the transfer, so the call waits for as long as the caller has spun, within these bounds. It
 # returns the moment that the transfer ends.
 _SPIN_SECONDS = 50e-6
@@ -41,19 +40,17 @@ class nixl_xfer_handle:
 
     _state: str | nixlError | None = None
     _transfer: yonder.Transfer | None = None
-    _move: Callable[..., yonder.Transfer]
-    _batch: yonder.Batch
-    _epoch = -1
-    """While the agent has this epoch, the handle can start again without a check."""
     _posted_at = _post_seconds = _started_at = 0.0
 
     def __init__(
         self, agent: object, shared: Shared, plan: Plan, write: bool, message: bytes | str
     ) -> None:
+        """Call this under the agent's lock."""
         self._agent = agent  # The agent closes once nothing refers to it.
         self._shared = shared
         self._plan: Plan | None = plan
-        self._move = plan.link.peer.write if write else plan.link.peer.read
+        self._write = write
+        shared.holders.add(plan)
         self._message = message or None
 
     def __repr__(self) -> str:
@@ -65,15 +62,15 @@ class nixl_xfer_handle:
         return self._plan
 
     def _post(self, message: bytes | str) -> str:
-        shared = self._shared
+        shared, plan = self._shared, self._plan or self._live_plan()
         with shared.lock:
-            if self._state is DONE and self._epoch == shared.epoch and not message:
-                return self._start()
-            plan = self._live_plan()
             if self._state is PROC and self._poll() is PROC:
                 raise nixlRepostActiveError("the transfer is still in progress")
+            if message:
+                self._message = message
+            if plan.epoch == shared.epoch and not shared.has_telemetry:
+                return self._start(plan)
             plan.remote.require_added()
-            self._message = message or self._message
             self._state, self._transfer, self._posted_at = PROC, None, time.monotonic()
             self._start_when_open(plan)
             self._post_seconds = time.monotonic() - self._posted_at
@@ -89,49 +86,50 @@ class nixl_xfer_handle:
                 if opening := plan.awaited():
                     opening.on_end(lambda _: self._start_when_open(plan))
                     return
-                shared.registry.require_registered(plan.local_ranges)
-                plan.batch = self._batch = plan.batch() if callable(plan.batch) else plan.batch
-                if self._message is not None:
-                    shared.remotes.introduce(plan.remote, plan.link)
-                # Telemetry needs the times that only this way takes.
-                self._epoch = (
-                    shared.epoch if plan.remote.is_added and not shared.has_telemetry else -1
-                )
+                if plan.epoch != shared.epoch:
+                    shared.registry.require_registered(plan.local_ranges)
+                    plan.batch = plan.batch() if callable(plan.batch) else plan.batch
+                    plan.epoch = shared.epoch if plan.remote.is_added else -1
                 self._started_at = time.monotonic()
-                if self._start() is DONE:
-                    self._finish()
+                self._start(plan)
             except yonder.Error as error:
                 self._state = shared.failure(plan.remote, plan.link, error)
             except nixlError as error:
                 self._state = error
 
-    def _start(self) -> str:
-        transfer = self._transfer = self._move(self._batch, after=None, notify=self._message)
-        if not transfer.done():
-            self._state = PROC
-            self._shared.watch(transfer, self._live_plan().local_ranges)
-            return PROC
-        if transfer.error is None:
-            return DONE
-        self._finish()
-        return self._outcome()
+    def _start(self, plan: Plan) -> str:
+        link, message = plan.link, self._message
+        batch: Any = plan.batch
+        if message is not None and not link.is_introduced:
+            self._shared.remotes.introduce(plan.remote, link)
+        if self._write:
+            transfer = self._transfer = link.peer.write(batch, after=None, notify=message)
+        else:
+            transfer = self._transfer = link.peer.read(batch, after=None, notify=message)
+        if transfer.done():
+            return self._finish(plan, transfer)
+        shared, self._state = self._shared, PROC
+        shared.watch(transfer, plan.local_ranges)
+        shared.polled = id(transfer)
+        shared.polled_since = shared.polled_at = time.monotonic()
+        return PROC
 
     def _check(self) -> str:
-        transfer, shared = self._transfer, self._shared
-        if self._state is not PROC or transfer is None:
+        shared, plan, transfer = self._shared, self._plan, self._transfer
+        if self._state is not PROC or plan is None or transfer is None:
             return self._poll()
         now = time.monotonic()
-        if shared.polled is transfer and now - shared.polled_at < _SPIN_SECONDS:
-            has_ended = transfer.wait_for(min(now - shared.polled_since + _LEAST_WAIT, _MOST_WAIT))
+        if shared.polled == id(transfer) and now - shared.polled_at < _SPIN_SECONDS:
+            if transfer.wait_for(min(now - shared.polled_since + _LEAST_WAIT, _MOST_WAIT)):
+                shared.polled = 0
+                return self._finish(plan, transfer)
+            now = time.monotonic()
+        elif transfer.done():
+            return self._finish(plan, transfer)
         else:
-            shared.polled, shared.polled_since = transfer, now
-            has_ended = transfer.done()
-        if not has_ended:
-            shared.polled_at = time.monotonic()
-            return PROC
-        shared.polled = None
-        self._finish()
-        return DONE if self._state is DONE else self._outcome()
+            shared.polled, shared.polled_since = id(transfer), now
+        shared.polled_at = now
+        return PROC
 
     def _poll(self) -> str:
         plan = self._live_plan()
@@ -141,7 +139,7 @@ class nixl_xfer_handle:
                 if plan.awaited() is None:
                     self._start_when_open(plan)
         if self._state is PROC and self._transfer is not None and self._transfer.done():
-            self._finish()
+            return self._finish(plan, self._transfer)
         return self._outcome()
 
     def _outcome(self) -> str:
@@ -149,24 +147,14 @@ class nixl_xfer_handle:
             return self._state
         raise self._state or nixlNotPostedError("the transfer has not been posted")
 
-    def _finish(self) -> None:
-        shared, plan, transfer = self._shared, self._plan, self._transfer
-        if plan is None or transfer is None:
-            return
-        remote = plan.remote
+    def _finish(self, plan: Plan, transfer: yonder.Transfer) -> str:
         if error := transfer.error:
-            self._state = shared.failure(remote, plan.link, error)
-            return
+            self._state = self._shared.failure(plan.remote, plan.link, error)
+            raise self._state
         self._state = DONE
-        if shared.logged_paths.get(remote.name) != remote.identity and self._batch.size > 0:
-            shared.logged_paths[remote.name] = remote.identity
-            logger.info(
-                "the path from the agent %r to %r at %s is %s",
-                shared.name,
-                remote.name,
-                remote.address,
-                transfer.path,
-            )
+        if not plan.remote.has_logged_path and plan.totals()[0] > 0:
+            self._shared.log_path(plan.remote, transfer.path)
+        return DONE
 
     def _telemetry(self) -> nixlXferTelemetry:
         if not self._shared.has_telemetry:
@@ -177,15 +165,12 @@ class nixl_xfer_handle:
         seconds = self._started_at - self._posted_at + times.queued + times.moving
         spans = self._posted_at, self._post_seconds, max(seconds, self._post_seconds)
         start, post, whole = (round(span * 1e6) for span in spans)
-        return nixlXferTelemetry(start, post, whole, self._batch.size, len(self._batch))
+        return nixlXferTelemetry(start, post, whole, *self._live_plan().totals())
 
     def release(self) -> None:
         """Cancels a transfer in progress. Its local memory is not touched once this has returned."""
         with self._shared.lock:
             running = self._transfer if self._state is PROC else None
             self._plan = self._transfer = self._state = None
-            # These would keep the connection open.
-            for name in ("_move", "_batch"):
-                vars(self).pop(name, None)
         if running is not None:
             running.close()
