@@ -1,4 +1,4 @@
-"""Runs vLLM's servers on the CPU, on Yonder or on NIXL. Use it in a namespace with only loopback."""
+"""Runs vLLM's servers on the CPU, on Yonder or on NIXL, in a namespace with only loopback."""
 
 import contextlib
 import itertools

@@ -30,16 +30,19 @@ class TallySender {
       return;
     }
     const base::Lock lock(mutex_);
-    control::Traffic& sent = sent_;
-    traffic_.for_each([&](Route route, bool write, const control::Traffic::Volume& volume) {
-      const wire::Tally news{static_cast<std::uint8_t>(route), write,
-                             volume.transfers.get() - sent.on(route, write).transfers.get(),
-                             volume.bytes.get() - sent.on(route, write).bytes.get()};
-      if (news.transfers > 0 || news.bytes > 0) {
-        sent.add(route, write, news.transfers, news.bytes);
-        session_.send(news);
+    for (const Route route : control::all_routes) {
+      for (const bool write : {false, true}) {
+        const control::Traffic::Volume& now = traffic_.on(route, write);
+        const control::Traffic::Volume& before = sent_.on(route, write);
+        const wire::Tally news{static_cast<std::uint8_t>(route), write,
+                               now.transfers.get() - before.transfers.get(),
+                               now.bytes.get() - before.bytes.get()};
+        if (news.transfers > 0 || news.bytes > 0) {
+          sent_.add(route, write, news.transfers, news.bytes);
+          session_.send(news);
+        }
       }
-    });
+    }
   }
 
  private:

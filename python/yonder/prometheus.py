@@ -11,8 +11,8 @@ from yonder import Context, Error
 class Collector:
     """As in `prometheus_client.REGISTRY.register(Collector(context))`.
 
-    A registry takes only one. For several contexts, give a mapping, which may change later. Its keys
-    become the label `context`. A context that has been closed is left out.
+    A registry takes only one. For several contexts, give a mapping, which may change later. Its
+    keys become the label `context`. A context that has been closed is left out.
     """
 
     def __init__(self, contexts: Context | Mapping[str, Context]) -> None:

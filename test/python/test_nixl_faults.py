@@ -50,7 +50,7 @@ class WrongCallTest(AgentTest):
         add, load = self.agent.add_remote_agent, self.agent.deserialize_descs
         for words, call, argument in (
             ("real NIXL agent", add, b"nixlSerDes|Agent\x01\0\0\0\0\0\0\0a|"),
-            ("no metadata", add, b""),
+            ("no agent's metadata", add, b""),
             ("damaged", add, self.metadata[:-9]),
             ("damaged", add, self.metadata.replace(b'"version":', b'"version":-')),
             ("real NIXL", load, b"cnixl_cu13._bindings\nnixlXferDList\n."),
@@ -195,10 +195,13 @@ class PeerTest(AgentTest):
         self.agent.add_remote_agent(metadata)
         registered = register(self.agent, large)
         finish(self.agent, self.one_off("READ", whole(large), theirs))
-        for end in (lambda: handle.release(), lambda: self.agent.deregister_memory(registered)):
+        for end in (
+            self.agent.release_xfer_handle,
+            lambda _: self.agent.deregister_memory(registered),
+        ):
             handle = self.one_off("READ", whole(large), theirs)
             self.agent.transfer(handle)
-            end()
+            end(handle)
             self.assertIn("\nyonder_pending_transfers 0\n", self.agent.context.metrics())
             large[:] = 0
             time.sleep(0.05)

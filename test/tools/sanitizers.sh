@@ -8,9 +8,11 @@ readonly sanitizer_build_options=(
   "${unity_options[@]}" -Dcuda=disabled -Dtools=disabled -Dpython=disabled -Doptimization=1
 )
 
+install_sanitizers() { install_packages clang libclang-rt-dev llvm; }
+
 # build_with_asan TARGET...: the fuzzers share this build, so it has their instrumentation too.
 build_with_asan() {
-  install_packages clang libclang-rt-dev llvm
+  install_sanitizers
   local flags="-g1 -fsanitize=fuzzer-no-link '-fsanitize-coverage-allowlist=$tools_dir/fuzz-allowlist'"
   # The vptr check needs a file descriptor, and some cases use them all up. The function check
   # objects to the tests' calls into GPU runtimes, which use int in place of each enum.

@@ -1,4 +1,4 @@
-"""NIXL's agent. Its methods keep NIXL's names and arguments; docs/frameworks.md has the differences."""
+"""NIXL's agent, with its names and arguments. docs/frameworks.md lists the differences."""
 
 import atexit
 import enum

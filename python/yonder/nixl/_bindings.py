@@ -32,15 +32,15 @@ __all__ = [
     "nixlError",
     "nixlInvalidParamError",
     "nixlMismatchError",
-    "nixlNotAllowedError",
     "nixlNoTelemetryError",
+    "nixlNotAllowedError",
     "nixlNotFoundError",
     "nixlNotPostedError",
     "nixlNotSupportedError",
+    "nixlRegDList",
     "nixlRemoteDisconnectError",
     "nixlRepostActiveError",
     "nixlUnknownError",
-    "nixlRegDList",
     "nixlXferDList",
     "nixlXferTelemetry",
     "nixl_mem_t",
@@ -49,4 +49,4 @@ __all__ = [
 DEFAULT_COMM_PORT = 8888
 NIXL_INIT_AGENT = ""
 HAVE_UCX_GPU_DEVICE_API = False
-DRAM_SEG, VRAM_SEG, BLK_SEG, OBJ_SEG, FILE_SEG = nixl_mem_t
+DRAM_SEG, VRAM_SEG, BLK_SEG, OBJ_SEG, FILE_SEG = map(nixl_mem_t, range(5))

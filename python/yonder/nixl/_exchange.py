@@ -1,4 +1,4 @@
-"""Carries metadata to and from an agent's well-known port, for callers with no channel of their own."""
+"""Carries metadata over an agent's known port, for callers with no channel of their own."""
 
 import weakref
 from typing import Protocol

@@ -41,12 +41,12 @@ class Metadata:
     def from_bytes(encoded: bytes) -> "Metadata":
         if encoded.startswith(_NIXL_MAGIC):
             raise nixlMismatchError(
-                "the metadata comes from a real NIXL agent, which cannot talk to Yonder; start both "
-                "sides with 'python -m yonder.nixl'"
+                "the metadata comes from a real NIXL agent, which cannot talk to Yonder; start "
+                "both sides with 'python -m yonder.nixl'"
             )
         if not encoded.startswith(_MAGIC):
             raise nixlMismatchError(
-                f"the bytes are no metadata of this release's agents; they start with {encoded[:16]!r}"
+                f"the bytes are no agent's metadata; they start with {encoded[:16]!r}"
             )
         try:
             fields = json.loads(encoded[len(_MAGIC) :])

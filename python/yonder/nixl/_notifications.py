@@ -58,7 +58,7 @@ class Mailbox:
                     into.setdefault(self._senders[sender.identity], []).append(message)
                 else:
                     _logger.warning(
-                        "dropped a notification from %s, which has not added this run of the agent %r",
+                        "dropped a notification from %s, which has not added this run of %r",
                         sender.address,
                         self._name,
                     )

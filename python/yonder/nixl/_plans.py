@@ -1,5 +1,6 @@
 """Turns prepared lists with indices, or two plain lists, into a batch."""
 
+import functools
 import weakref
 from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass
@@ -104,27 +105,24 @@ def plan_from_prepared(
     if prepared is None or prepared.link is not link:
         openings = [link.open(one) for one in there.ranges]
         if not all(opening.done() and not opening.error for opening in openings):
-            theirs, ours = there.checked(remote_indices), here.checked(local_indices)
-            _require_same_sizes(here.sizes_at(ours), there.sizes_at(theirs))
-
-            def select() -> yonder.Batch:
-                table = _prepare(shared, link, here, there, remote._tables).table
-                return table.select(there.in_table(theirs), here.in_table(ours))
-
+            indices = here.checked(local_indices), there.checked(remote_indices)
+            _require_same_sizes(here.sizes_at(indices[0]), there.sizes_at(indices[1]))
+            select = functools.partial(_select, shared, link, here, there, remote._tables, *indices)
             return Plan(agent, link, here.ranges, select, openings)
     try:
-        if prepared is None or prepared.link is not link or prepared.epoch != shared.epoch:
-            prepared = _prepare(shared, link, here, there, remote._tables)
-        batch = prepared.table.select(there.in_table(remote_indices), here.in_table(local_indices))
+        batch = _select(shared, link, here, there, remote._tables, local_indices, remote_indices)
     except yonder.Error as error:
         raise translated(error) from error
     return Plan(agent, link, here.ranges, batch, [], shared.epoch)
 
 
-def _prepare(shared: Shared, link: Link, here: Side, there: Side, tables: _Tables) -> _Prepared:
-    """Makes the table, or checks again the one that there is. The regions must be open."""
-    shared.registry.require_registered(here.ranges)
+def _select(
+    shared: Shared, link: Link, here: Side, there: Side, tables: _Tables, ours: Any, theirs: Any
+) -> yonder.Batch:
+    """The regions must be open. The first call for two lists makes their table."""
     prepared = tables.get(here)
+    if prepared is None or prepared.epoch != shared.epoch:
+        shared.registry.require_registered(here.ranges)
     if prepared is None or prepared.link is not link:
         prepared = _Prepared(yonder.Table(), link, here.ranges)
         for one, entries in here.groups:
@@ -134,7 +132,7 @@ def _prepare(shared: Shared, link: Link, here: Side, there: Side, tables: _Table
         tables[here] = prepared
         shared.holders.add(prepared)
     prepared.epoch = shared.epoch
-    return prepared
+    return prepared.table.select(there.in_table(theirs), here.in_table(ours))
 
 
 def _require_same_sizes(local: Any, remote: Any) -> None:

@@ -44,7 +44,7 @@ class Registry:
         self._registered: dict[_Key, _Registered] = {}
 
     def _register(self, key: _Key, serial: int, undo: contextlib.ExitStack) -> _Registered:
-        kind, address, size = key
+        _, address, size = key
         pointer = yonder.Pointer(address, size, None)
         registration = undo.enter_context(self._context.register_memory(pointer))
         access: yonder.Access = "read_write" if pointer.writable else "read"

@@ -63,7 +63,7 @@ class Remote:
     def require_added(self) -> None:
         if not self.is_added:
             raise nixlNotFoundError(
-                f"the agent {self.name!r} has been removed, lost or restarted since this was prepared"
+                f"the agent {self.name!r} was removed, lost or restarted after this was prepared"
             )
 
 

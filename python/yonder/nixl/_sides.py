@@ -75,7 +75,7 @@ class Side:
         count = len(self._sizes) if self._run_ends is None else int(self._run_ends[-1])
         if (outside := (found < 0) | (found >= count)).any():
             raise nixlInvalidParamError(
-                f"the index {found[outside.argmax()]} is outside the list, which has {count} entries"
+                f"the index {found[outside.argmax()]} is outside the list of {count} entries"
             )
         return found.astype(numpy.int32, copy=False)
 

@@ -16,9 +16,9 @@ from yonder.nixl._plans import Plan
 from yonder.nixl._shared import Shared
 
 DONE, PROC = "DONE", "PROC"
-# A caller who asks about a transfer this soon after posting it, or after asking, is waiting for it. Spinning would take a core
-# from the transfer, so the call waits for as long as the caller has spun, within these bounds. It
-# returns the moment that the transfer ends.
+# A caller who asks about a transfer this soon after posting it, or after asking, is waiting for it.
+# Spinning would take a core from the transfer, so the call waits for as long as the caller has
+# spun, within these bounds. It returns the moment that the transfer ends.
 _SPIN_SECONDS = 50e-6
 _LEAST_WAIT, _MOST_WAIT = 100e-6, 20e-3
 
@@ -168,7 +168,7 @@ class nixl_xfer_handle:
         return nixlXferTelemetry(start, post, whole, *self._live_plan().totals())
 
     def release(self) -> None:
-        """Cancels a transfer in progress. Its local memory is not touched once this has returned."""
+        """Cancels a transfer in progress. Afterwards its local memory is not touched."""
         with self._shared.lock:
             running = self._transfer if self._state is PROC else None
             self._plan = self._transfer = self._state = None
