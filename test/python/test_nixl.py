@@ -195,6 +195,18 @@ class MetadataTest(PairOfAgents):
                 list(map(self.knows, (self.theirs, late, later))), [True, False, False]
             )
 
+    def test_each_of_many_ranges_is_used_as_soon_as_it_is_registered(self):
+        pieces = self.pieces = [pattern(seed, 64) for seed in range(100)]
+        local = self.pages("", self.ours, 64)
+        for number, piece in enumerate(pieces):
+            self.agent.add_remote_agent(
+                self.owner.get_partial_agent_metadata(register(self.owner, piece))
+            )
+            descs = whole(pieces[number // 2]) + whole(piece)
+            remote = self.agent.prep_xfer_dlist("owner", descs, "DRAM")
+            finish(self.agent, self.agent.make_prepped_xfer("READ", local, [0, 1], remote, [0, 1]))
+            self.assert_same(self.ours[:128], self.numpy.concatenate([pieces[number // 2], piece]))
+
     def test_ranges_may_repeat_and_nest(self):
         again, inner = register(self.owner, self.theirs), register(self.owner, self.theirs[8:16])
         self.owner.deregister_memory(again)

@@ -1,6 +1,7 @@
 """Turns addresses, which NIXL's callers give, into the regions and offsets that Yonder takes."""
 
 import bisect
+import collections
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +13,9 @@ from yonder.nixl._errors import nixlNotFoundError
 from yonder.nixl._lists import nixl_mem_t, require_memory
 
 _ADDRESS = operator.attrgetter("address")
+_ORDER = operator.attrgetter("address", "serial")
+# Indexing this many ranges takes about as long as looking one descriptor up without an index.
+_RANGES_PER_LOOKUP = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,46 +40,62 @@ class _Index(NamedTuple):
     places: Any
 
 
+def _index_of(ranges: list[Range]) -> _Index:
+    starts = numpy.array([one.address for one in ranges], numpy.uint64)
+    ends = starts + numpy.array([one.size for one in ranges], numpy.uint64)
+    reach = numpy.maximum.accumulate(ends)
+    places = numpy.maximum.accumulate(numpy.arange(len(ranges)) * (ends == reach))
+    return _Index(starts, ranges, starts[places], reach, places)
+
+
 class MemoryMap:
     """One agent's registered ranges. The lock of the agent that holds the map guards it."""
 
     def __init__(self, owner: str) -> None:
         self.ranges: dict[int, Range] = {}
         self._owner = owner
+        self._sorted: dict[nixl_mem_t, list[Range]] = collections.defaultdict(list)
         self._indexes: dict[nixl_mem_t, _Index] = {}
 
     def add(self, added: Range) -> None:
         self.ranges[added.serial] = added
+        bisect.insort(self._sorted[added.kind], added, key=_ORDER)
         self._indexes.pop(added.kind, None)
 
     def remove(self, serial: int) -> None:
-        self._indexes.pop(self.ranges.pop(serial).kind, None)
-
-    def _index(self, kind: nixl_mem_t) -> _Index:
-        if kind not in self._indexes:
-            ranges = [one for one in self.ranges.values() if one.kind == kind]
-            if not ranges:
-                raise nixlNotFoundError(f"{self._owner} has no {require_memory(kind).name} memory")
-            ranges.sort(key=lambda one: (one.address, one.serial))
-            starts = numpy.array([one.address for one in ranges], numpy.uint64)
-            ends = starts + numpy.array([one.size for one in ranges], numpy.uint64)
-            reach = numpy.maximum.accumulate(ends)
-            places = numpy.maximum.accumulate(numpy.arange(len(ranges)) * (ends == reach))
-            self._indexes[kind] = _Index(starts, ranges, starts[places], reach, places)
-        return self._indexes[kind]
+        removed = self.ranges.pop(serial)
+        ranges = self._sorted[removed.kind]
+        del ranges[bisect.bisect_left(ranges, _ORDER(removed), key=_ORDER)]
+        self._indexes.pop(removed.kind, None)
 
     def find(self, kind: nixl_mem_t, address: int, size: int) -> Range | None:
-        """Returns the range that holds those bytes, if there are any and it has one."""
-        if size == 0:
-            return None
-        index = self._index(kind)
-        before = bisect.bisect(index.ranges, address, key=_ADDRESS) - 1
-        found = index.ranges[index.places[before]]
-        return found if before >= 0 and address + size <= found.address + found.size else None
+        """Returns the range that starts last before those bytes, if it holds them all.
+
+        Where ranges overlap, `locate` may find one although this does not.
+        """
+        ranges = self._sorted[kind]
+        if size > 0 and (count := bisect.bisect(ranges, address, key=_ADDRESS)):
+            nearest = ranges[count - 1]
+            return nearest if address + size <= nearest.address + nearest.size else None
+        return None
+
+    def _index_for(self, kind: nixl_mem_t, addresses: Any, sizes: Any) -> _Index:
+        if kind not in self._indexes:
+            ranges = self._sorted[kind]
+            if not ranges:
+                raise nixlNotFoundError(f"{self._owner} has no {require_memory(kind).name} memory")
+            # Callers that register before each transfer must not pay for all ranges each time.
+            if len(addresses) * _RANGES_PER_LOOKUP < len(ranges):
+                wanted = zip(addresses.tolist(), sizes.tolist(), strict=True)
+                found = {self.find(kind, *one) for one in wanted}
+                if None not in found:
+                    return _index_of(sorted(filter(None, found), key=_ORDER))
+            self._indexes[kind] = _index_of(list(ranges))
+        return self._indexes[kind]
 
     def locate(self, kind: nixl_mem_t, addresses: Any, sizes: Any) -> tuple[list[Range], Any, Any]:
         """Returns ranges, and for each descriptor its place among them and its offset there."""
-        index = self._index(kind)
+        index = self._index_for(kind, addresses, sizes)
         before = numpy.maximum(index.starts.searchsorted(addresses, "right") - 1, 0)
         bases, ends = index.bases[before], index.ends[before]
         # An empty descriptor, such as that of an empty tensor, may have any address.

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import logging
+import math
 import threading
 import time
 
@@ -31,7 +32,8 @@ class Mailbox:
         self._unconfirmed: collections.deque[yonder.Transfer] = collections.deque()
 
     def introduce(self, peer: yonder.Peer, identity: int) -> None:
-        peer.notify(_introduction_to(identity) + self._name.encode())
+        # The later notifications depend on it, so it waits for as long as the connection lasts.
+        peer.notify(_introduction_to(identity) + self._name.encode(), timeout=math.inf)
 
     def send(self, peer: yonder.Peer, message: bytes | str) -> yonder.Transfer:
         """Call this under the agent's lock."""

@@ -155,7 +155,7 @@ def require_paired(local: DescriptorList, remote: DescriptorList) -> None:
 def _group_few(
     here: MemoryMap, local: DescriptorList, there: MemoryMap, remote: DescriptorList
 ) -> _Groups | None:
-    """Returns None if anything is amiss, which `_group_many` then names."""
+    """Returns None where `_group_many` has to look closer."""
     ours, theirs = local._numbers, remote._numbers
     groups: _Groups = {}
     if len(ours) > 3 * _MANY_DESCRIPTORS:

@@ -28,7 +28,8 @@ class Link:
         return self.peer.wait_for_disconnect(0)
 
     def open(self, remote: Range) -> yonder.Opening[yonder.RemoteRegion]:
-        if remote.serial not in self.openings:
+        known = self.openings.get(remote.serial)
+        if known is None or isinstance(known.error, yonder.DeadlineError):
             try:
                 descriptor = yonder.Descriptor.from_bytes(base64.b64decode(remote.descriptor))
             except (binascii.Error, yonder.Error) as error:
@@ -74,11 +75,12 @@ class Remotes:
         self.by_name: dict[str, Remote] = {}
         self._context = context
         self._mailbox = mailbox
+        self._loopback = this_loopback()
         self._lingering: dict[int, Link] = {}
         self._timer: threading.Timer | None = None
 
     def add(self, metadata: Metadata) -> Remote:
-        if metadata.loopback and metadata.loopback != this_loopback():
+        if metadata.loopback and metadata.loopback != self._loopback:
             raise nixlNotAllowedError(
                 f"the agent {metadata.agent!r} is on another host or in another container, and "
                 "listens only on its own loopback, because YONDER_TOKEN is not set there; give "
@@ -123,12 +125,12 @@ class Remotes:
         remote.is_added = False
         del self.by_name[remote.name]
         remote.link.openings = {}
+        self._lingering[remote.identity] = remote.link
         if self._timer is None or not self._timer.is_alive():
             self._timer = threading.Timer(_LINGER_SECONDS, self._stop_lingering)
             self._timer.daemon = True
             with contextlib.suppress(RuntimeError):  # The interpreter is ending.
                 self._timer.start()
-        self._lingering[remote.identity] = remote.link
 
     def _stop_lingering(self) -> None:
         self._timer = None

@@ -37,7 +37,7 @@ class Shared:
         """It grows whenever a handle may have become stale."""
         self.holders: weakref.WeakSet[Holder] = weakref.WeakSet()
         self.polled = 0
-        """The id of the transfer that was polled last."""
+        """The id of the handle that was polled last."""
         self.polled_since = self.polled_at = 0.0
         self._running: dict[yonder.Transfer, frozenset[Range]] = {}
         self._next_sweep = 0
@@ -56,6 +56,9 @@ class Shared:
             self.epoch += 1
             ranges = {entry.range for entry in unused}
             users = [one for one, used in self._running.items() if not ranges.isdisjoint(used)]
+            if loopback := self.remotes.by_name.get(self.name):
+                for one in ranges:
+                    loopback.link.openings.pop(one.serial, None)
             # Other memory may get the same address, and must not get the old registration.
             for holder in self.holders:
                 if not ranges.isdisjoint(holder.local_ranges):

@@ -110,36 +110,34 @@ class nixl_xfer_handle:
             return self._finish(plan, transfer)
         shared, self._state = self._shared, PROC
         shared.watch(transfer, plan.local_ranges)
-        shared.polled = id(transfer)
+        shared.polled = id(self)
         shared.polled_since = shared.polled_at = time.monotonic()
         return PROC
 
     def _check(self) -> str:
-        shared, plan, transfer = self._shared, self._plan, self._transfer
-        if self._state is not PROC or plan is None or transfer is None:
+        if self._state is not PROC:
             return self._poll()
-        now = time.monotonic()
-        if shared.polled == id(transfer) and now - shared.polled_at < _SPIN_SECONDS:
-            if transfer.wait_for(min(now - shared.polled_since + _LEAST_WAIT, _MOST_WAIT)):
-                shared.polled = 0
-                return self._finish(plan, transfer)
-            now = time.monotonic()
-        elif transfer.done():
-            return self._finish(plan, transfer)
+        shared, now, patience = self._shared, time.monotonic(), 0.0
+        if shared.polled == id(self) and now - shared.polled_at < _SPIN_SECONDS:
+            patience = min(now - shared.polled_since + _LEAST_WAIT, _MOST_WAIT)
         else:
-            shared.polled, shared.polled_since = id(transfer), now
-        shared.polled_at = now
+            shared.polled, shared.polled_since = id(self), now
+        if self._poll(patience) is DONE:
+            return DONE
+        shared.polled_at = time.monotonic()
         return PROC
 
-    def _poll(self) -> str:
-        plan = self._live_plan()
+    def _poll(self, patience: float = 0) -> str:
+        plan = self._plan or self._live_plan()
         if self._state is PROC and self._transfer is None:
-            # A caller that spins would keep the GIL from the callback thread.
             with self._shared.lock:
-                if plan.awaited() is None:
-                    self._start_when_open(plan)
-        if self._state is PROC and self._transfer is not None and self._transfer.done():
-            return self._finish(plan, self._transfer)
+                opening = plan.awaited()
+            # A caller that spins would keep the GIL from the callback thread.
+            if opening is None or (patience and opening.wait_for(patience)):
+                self._start_when_open(plan)
+        elif self._state is PROC and (transfer := self._transfer) is not None:
+            if transfer.wait_for(patience) if patience else transfer.done():
+                return self._finish(plan, transfer)
         return self._outcome()
 
     def _outcome(self) -> str:
