@@ -40,15 +40,12 @@ def python_on(library: str, path: str = "local") -> tuple[list[str], dict[str, s
 
 
 class Server:
-    """One instance. Its role is "kv_producer" or "kv_consumer"."""
+    """One instance. `transfer` is its --kv-transfer-config."""
 
-    def __init__(
-        self, library: str, path: str, connector: str, role: str, ranks: int, logs: Path
-    ) -> None:
+    def __init__(self, library: str, path: str, transfer: Json, ranks: int, log: Path) -> None:
         self.port = next(_ports)
-        self._log = logs / role
+        self._log = log
         python, self._environment = python_on(library, path)
-        transfer = {"kv_connector": connector, "kv_role": role, "kv_buffer_device": "cpu"}
         options = {
             "model": os.environ["YONDER_VLLM_MODEL"],
             "served-model-name": "model",
@@ -143,13 +140,17 @@ def sum_of(metrics: str, name: str) -> float:
 
 @contextlib.contextmanager
 def running_pair(
-    library: str, path: str, connector: str = "NixlConnector", decoder_ranks: int = 1
+    library: str, path: str, connector: str = "NixlConnector", decoder_ranks: int = 1, **extra: int
 ) -> Iterator[tuple[Server, Server]]:
-    """Gives a prefiller and a decoder."""
+    """Gives a prefiller and a decoder. `extra` has further settings of the connector."""
+    # The servers have sessions of their own, so a time limit would otherwise leave them running.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
         logs, servers = Path(stack.enter_context(tempfile.TemporaryDirectory())), []
         for role, ranks in (("kv_producer", 1), ("kv_consumer", decoder_ranks)):
-            servers.append(Server(library, path, connector, role, ranks, logs))
+            transfer: Json = {"kv_connector": connector, "kv_role": role, "kv_buffer_device": "cpu"}
+            transfer["kv_connector_extra_config"] = extra
+            servers.append(Server(library, path, transfer, ranks, logs / role))
             stack.callback(servers[-1].kill)
         for server in servers:
             server.await_ready()

@@ -1,12 +1,14 @@
 """Measures vLLM's transfer time and time to first token, on Yonder and on NIXL.
 
-`./dev bench` runs it in the frameworks' environment. Both pairs of servers run at once and take
-turns, so that they share the machine's luck.
+`./dev bench` runs it in the frameworks' environment. The pairs of servers take turns, so that they
+share the machine's luck. Those that wait are frozen, because idle servers poll.
 """
 
 import argparse
 import contextlib
+import os
 import random
+import signal
 import statistics
 import sys
 import time
@@ -14,7 +16,9 @@ import time
 from targets import format_rows
 from vllm_servers import Server, running_pair
 
-LIBRARIES = ("Yonder", "NIXL")
+# Each is a library and its threads. vLLM gives NIXL four, and 0 leaves the work to the caller.
+SETUPS = (("Yonder", 4), ("NIXL", 4), ("NIXL", 0))
+SETTLING_SECONDS = 0.3
 PROMPT_TOKENS = 1000
 WARM_UP = 2
 FIGURES = ("transfer", "decoder's first token", "first token with prefill")
@@ -34,35 +38,47 @@ def time_request(prefiller: Server, decoder: Server, prompt: list[int]) -> tuple
     return transfer, ended - prefilled, ended - began
 
 
-def measure(path: str, requests: int) -> dict[str, list[float]]:
-    """Returns each library's medians of the FIGURES."""
-    draw = random.Random(1)
-    times: dict[str, list[tuple[float, ...]]] = {library: [] for library in LIBRARIES}
+def signal_pair(pair: tuple[Server, Server], number: int) -> None:
+    for server in pair:
+        os.killpg(server.process.pid, number)
+
+
+def measure(path: str, requests: int) -> list[list[float]]:
+    """Returns each setup's medians of the FIGURES."""
+    draw, pairs = random.Random(1), []
+    times: list[list[tuple[float, ...]]] = [[] for _ in SETUPS]
     with contextlib.ExitStack() as stack:
-        pairs = {name: stack.enter_context(running_pair(name, path)) for name in LIBRARIES}
+        for library, threads in SETUPS:
+            pair = running_pair(library, path, "NixlConnector", 1, num_threads=threads)
+            pairs.append(stack.enter_context(pair))
+            signal_pair(pairs[-1], signal.SIGSTOP)
         for _ in range(WARM_UP + requests):
             prompt = draw.choices(range(300, 20000), k=PROMPT_TOKENS)
-            for library, pair in pairs.items():
-                times[library].append(time_request(*pair, prompt))
-    return {
-        library: [statistics.median(column) for column in zip(*taken[WARM_UP:], strict=True)]
-        for library, taken in times.items()
-    }
+            for servers, taken in zip(pairs, times, strict=True):
+                signal_pair(servers, signal.SIGCONT)
+                time.sleep(SETTLING_SECONDS)
+                taken.append(time_request(*servers, prompt))
+                signal_pair(servers, signal.SIGSTOP)
+    return [
+        [statistics.median(column) for column in zip(*taken[WARM_UP:], strict=True)]
+        for taken in times
+    ]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--requests", type=int, default=20)
+    parser.add_argument("--requests", type=int, default=9)
     parser.add_argument("--check", action="store_true", help="fail at half of NIXL's speed")
     options = parser.parse_args()
-    rows, slowest = [("PATH", "MEDIAN", "YONDER, MS", "NIXL, MS", "SPEED BESIDE NIXL")], 1.0
+    heads = "YONDER, MS", "NIXL", "NIXL, NO THREADS", "SPEED BESIDE THE FASTER"
+    rows: list[tuple[str, ...]] = [("PATH", "MEDIAN", *heads)]
+    slowest = 1.0
     for path in ("local", "tcp"):
-        medians = measure(path, options.requests)
-        for figure, ours, theirs in zip(FIGURES, *medians.values(), strict=True):
-            rows.append(
-                (path, figure, f"{1e3 * ours:.1f}", f"{1e3 * theirs:.1f}", f"{theirs / ours:.2f}")
-            )
-            slowest = min(slowest, theirs / ours)
+        for figure, ours, *theirs in zip(FIGURES, *measure(path, options.requests), strict=True):
+            speed = min(theirs) / ours
+            milliseconds = (f"{1e3 * seconds:.1f}" for seconds in (ours, *theirs))
+            rows.append((path, figure, *milliseconds, f"{speed:.2f}"))
+            slowest = min(slowest, speed)
     print(format_rows(rows))
     return int(options.check and slowest < 0.5)
 

@@ -136,7 +136,7 @@ class WrongCallTest(AgentTest):
 class NicTest(AgentTest):
     def test_old_lists_and_handles_keep_no_memory_pinned(self):
         """Memory that came to lie at the same address would otherwise get the old pages."""
-        if not STRICT.exists():
+        if not any(STRICT.glob("*.so")):
             self.skipTest("the strict provider has not been built")
         nic = {
             "FI_PROVIDER": "strict",
