@@ -2,7 +2,6 @@
 
 import atexit
 import enum
-import os
 import pickle
 import weakref
 from collections.abc import Sequence
@@ -19,7 +18,7 @@ from yonder.nixl._errors import (
     unsupported,
 )
 from yonder.nixl._exchange import FETCH, FORGET, LOAD, Exchange
-from yonder.nixl._listening import logger, open_context, set_up_log
+from yonder.nixl._listening import logger, open_context, set_up_log, setting
 from yonder.nixl._lists import (
     MEMORY_TYPES,
     as_rows,
@@ -140,7 +139,7 @@ class nixl_agent:
         set_up_log()
         self.context, is_confined = open_context(0)
         self._loopback = this_loopback() if is_confined else ""
-        wants_telemetry = os.environ.get("NIXL_TELEMETRY_ENABLE", "").strip().lower() in _TRUE_WORDS
+        wants_telemetry = setting("NIXL_TELEMETRY_ENABLE").lower() in _TRUE_WORDS
         self._shared = Shared(self.context, self.name, config.capture_telemetry or wants_telemetry)
         self._contexts = [self.context]
         # This has to run before Yonder's own handler closes all contexts.

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import yonder
 from yonder.nixl._errors import nixlError, translated, unsupported
-from yonder.nixl._listening import logger, open_context
+from yonder.nixl._listening import address_of, logger, open_context
 
 LOAD, FETCH, FORGET = b"L", b"F", b"X"
 
@@ -31,7 +31,7 @@ class Exchange:
     def send(self, host: str, port: int, request: bytes) -> None:
         if not host:
             raise unsupported("etcd, so this call needs a peer's ip_addr")
-        address = f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}"
+        address = address_of(host, port)
         try:
             if address not in self._peers or self._peers[address].wait_for_disconnect(0):
                 self._peers[address] = self.context.connect(address)

@@ -13,14 +13,19 @@ _LEVELS = {"off": logging.CRITICAL, "error": logging.ERROR, "warn": logging.WARN
 _NO_LIMIT = 2**32 - 1
 
 
-def _setting(name: str) -> str:
+def setting(name: str) -> str:
     return os.environ.get(name, "").strip()
+
+
+def address_of(host: str, port: int) -> str:
+    """An IPv6 host goes in brackets, whether it came with them or not."""
+    return f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def set_up_log() -> None:
     """NIXL prints its few lines by default, so users look for them."""
     if logger.level == logging.NOTSET:
-        logger.setLevel(_LEVELS.get(_setting("YONDER_LOG").lower(), logging.INFO))
+        logger.setLevel(_LEVELS.get(setting("YONDER_LOG").lower(), logging.INFO))
     if not logger.hasHandlers():
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("%(asctime)s yonder.nixl %(levelname)s %(message)s"))
@@ -31,8 +36,8 @@ def set_up_log() -> None:
 def _open(address: str | None) -> yonder.Context:
     return yonder.Context(
         address,
-        notification_limit=None if _setting("YONDER_NOTIFICATION_LIMIT") else _NO_LIMIT,
-        logger=None if _setting("YONDER_LOG") else logging.getLogger("yonder"),
+        notification_limit=None if setting("YONDER_NOTIFICATION_LIMIT") else _NO_LIMIT,
+        logger=None if setting("YONDER_LOG") else logging.getLogger("yonder"),
     )
 
 
@@ -44,8 +49,8 @@ def open_context(port: int | None) -> tuple[yonder.Context, bool]:
     try:
         if port is None:
             return _open(None), False
-        if host := _setting("YONDER_NIXL_HOST").strip("[]"):
-            return _open(f"[{host}]:{port}" if ":" in host else f"{host}:{port}"), False
+        if host := setting("YONDER_NIXL_HOST").strip("[]"):
+            return _open(address_of(host, port)), False
         try:
             return _open(f"0.0.0.0:{port}"), False
         except yonder.AccessError:

@@ -2,17 +2,16 @@
 
 import collections
 import contextlib
-import logging
 import math
 import threading
 import time
 
 import yonder
+from yonder.nixl._listening import logger
 
 Notifications = dict[str, list[bytes]]
 
 _FLUSH_SECONDS = 1.0
-_logger = logging.getLogger("yonder.nixl")
 
 
 def _introduction_to(identity: int) -> bytes:
@@ -59,7 +58,7 @@ class Mailbox:
                 elif sender.identity in self._senders:
                     into.setdefault(self._senders[sender.identity], []).append(message)
                 else:
-                    _logger.warning(
+                    logger.warning(
                         "dropped a notification from %s, which has not added this run of %r",
                         sender.address,
                         self._name,
