@@ -67,7 +67,8 @@ def measure(path: str, requests: int) -> list[list[float]]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--requests", type=int, default=9)
+    # A transfer mostly waits for a core here, so the median of a few is a matter of luck.
+    parser.add_argument("--requests", type=int, default=41)
     parser.add_argument("--check", action="store_true", help="fail at half of NIXL's speed")
     options = parser.parse_args()
     heads = "YONDER, MS", "NIXL", "NIXL, NO THREADS", "SPEED BESIDE THE FASTER"
