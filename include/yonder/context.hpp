@@ -79,6 +79,10 @@ class YONDER_API Context {
   /// Sets the one callback that receives them all, in order, on a thread of its own. It may call
   /// Yonder. What it throws is logged and dropped.
   void on_notification(std::function<void(Notification)> callback) const;
+  /// Like that, for the later notifications that begin with `prefix`. They have a queue and a
+  /// thread of their own, and reach nothing else, so a library can share the application's context.
+  /// A prefix that begins with another callback's, or the reverse, gives ErrorCode::already_exists.
+  void on_notification(std::string_view prefix, std::function<void(Notification)> callback) const;
   /// The tag of a transfer that has ended: see Transfer::report_end. Never blocks.
   [[nodiscard]] std::optional<std::uint64_t> take_ended() const;
   /// A file descriptor for poll or epoll, readable while receive() or take_ended() has something to

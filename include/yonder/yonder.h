@@ -448,6 +448,10 @@ YONDER_C_API yonder_code yonder_on_notification(const yonder_context* context,
                                                 void (*callback)(void* user,
                                                                  yonder_notification* notification),
                                                 void* user);
+/* Like that, for the notifications that begin with `prefix`. They reach nothing else. */
+YONDER_C_API yonder_code yonder_on_prefixed_notification(
+    const yonder_context* context, const void* prefix, size_t prefix_size,
+    void (*callback)(void* user, yonder_notification* notification), void* user);
 /* It is followed by a zero byte. `size` may be NULL. */
 YONDER_C_API const char* yonder_notification_message(const yonder_notification* notification,
                                                      size_t* size);

@@ -252,13 +252,22 @@ std::optional<Notification> Context::receive(Duration patience) const {
 }
 
 void Context::on_notification(std::function<void(Notification)> callback) const {
+  on_notification({}, std::move(callback));
+}
+
+void Context::on_notification(std::string_view prefix,
+                              std::function<void(Notification)> callback) const {
   if (!callback) {
     base::fail(ErrorCode::invalid_argument, "the callback for notifications is empty");
   }
-  inbox_of(*this).forward_to(
-      [callback = std::move(callback)](engine::Inbox::QueuedNotification notification) {
-        callback(notification_of(std::move(notification)));
-      });
+  auto forward = [callback = std::move(callback)](engine::Inbox::QueuedNotification notification) {
+    callback(notification_of(std::move(notification)));
+  };
+  if (prefix.empty()) {
+    inbox_of(*this).forward_to(std::move(forward));
+  } else {
+    inbox_of(*this).divert(std::string(prefix), std::move(forward));
+  }
 }
 
 std::optional<std::uint64_t> Context::take_ended() const { return inbox_of(*this).take_ended(); }

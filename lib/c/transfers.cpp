@@ -215,11 +215,19 @@ yonder_code yonder_receive(const yonder_context* context, int64_t patience,
 yonder_code yonder_on_notification(const yonder_context* context,
                                    void (*callback)(void* user, yonder_notification* notification),
                                    void* user) {
+  return yonder_on_prefixed_notification(context, "", 0, callback, user);
+}
+
+yonder_code yonder_on_prefixed_notification(
+    const yonder_context* context, const void* prefix, size_t prefix_size,
+    void (*callback)(void* user, yonder_notification* notification), void* user) {
   return attempt([&] {
     YONDER_GIVEN(callback);
-    YONDER_GIVEN(context)->value.on_notification([callback, user](Notification notification) {
-      callback(user, to_c(std::move(notification)));
-    });
+    const std::string_view start(static_cast<const char*>(YONDER_GIVEN(prefix)), prefix_size);
+    YONDER_GIVEN(context)->value.on_notification(start,
+                                                 [callback, user](Notification notification) {
+                                                   callback(user, to_c(std::move(notification)));
+                                                 });
   });
 }
 

@@ -15,7 +15,27 @@ constexpr std::size_t bytes_per_place = std::size_t{16} << 10;
 
 }  // namespace
 
+std::shared_ptr<Inbox> Inbox::diversion_for(std::string_view message) {
+  const base::Lock lock(mutex_);
+  for (const auto& [prefix, inbox] : diversions_) {
+    if (message.starts_with(prefix)) {
+      return inbox;
+    }
+  }
+  return nullptr;
+}
+
+Inbox::Diversions Inbox::diversions() {
+  const base::Lock lock(mutex_);
+  return diversions_;
+}
+
 bool Inbox::deliver(const Sender& sender, std::string_view message) {
+  const std::shared_ptr<Inbox> diversion = diversion_for(message);
+  return (diversion ? *diversion : *this).enqueue(sender, message);
+}
+
+bool Inbox::enqueue(const Sender& sender, std::string_view message) {
   const base::Lock lock(mutex_);
   if (notifications_.size() >= capacity_ || queued_bytes_ >= capacity_ * bytes_per_place) {
     turned_away_.insert(sender);
@@ -28,7 +48,11 @@ bool Inbox::deliver(const Sender& sender, std::string_view message) {
   return true;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): a diversion has no diversions.
 void Inbox::forget(const Sender& sender) {
+  for (const auto& [prefix, inbox] : diversions()) {
+    inbox->forget(sender);
+  }
   const base::Lock lock(mutex_);
   turned_away_.erase(sender);
 }
@@ -79,6 +103,27 @@ void Inbox::forward_to(std::function<void(QueuedNotification)> callback) {
   });
 }
 
+void Inbox::divert(std::string prefix, std::function<void(QueuedNotification)> callback) {
+  const auto inbox = std::make_shared<Inbox>(capacity_);
+  inbox->forward_to(std::move(callback));
+  try {
+    const base::Lock lock(mutex_);
+    if (closed_) {
+      base::fail(ErrorCode::context_closed, "the context is closed");
+    }
+    for (const auto& [taken, other] : diversions_) {
+      if (taken.starts_with(prefix) || prefix.starts_with(taken)) {
+        base::fail(ErrorCode::already_exists, "the prefix ", base::quote(prefix),
+                   " overlaps that of another callback, ", base::quote(taken));
+      }
+    }
+    diversions_.emplace_back(std::move(prefix), inbox);
+  } catch (...) {
+    inbox->close();
+    throw;
+  }
+}
+
 void Inbox::add_ended(std::uint64_t tag) {
   const base::Lock lock(mutex_);
   ended_.push_back(tag);
@@ -116,7 +161,9 @@ void Inbox::update_event_fd() {
   }
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): a diversion has no diversions.
 void Inbox::close() noexcept {
+  Diversions diversions;
   std::deque<QueuedNotification> dropped;
   std::thread thread;
   {
@@ -127,6 +174,10 @@ void Inbox::close() noexcept {
     event_fd_.reset();
     arrived_.notify_all();
     thread.swap(thread_);
+    diversions.swap(diversions_);
+  }
+  for (const auto& [prefix, inbox] : diversions) {
+    inbox->close();
   }
   base::finish_thread(thread);
 }

@@ -8,6 +8,8 @@
 #include <set>
 #include <string>
 #include <thread>
+#include <utility>
+#include <vector>
 
 #include "base/fd.hpp"
 #include "base/mutex.hpp"
@@ -36,6 +38,10 @@ class Inbox : public std::enable_shared_from_this<Inbox> {
   [[nodiscard]] std::pair<std::size_t, std::size_t> backlog() EXCLUDES(mutex_);
   /// Starts a thread that passes every notification to `callback`.
   void forward_to(std::function<void(QueuedNotification)> callback) EXCLUDES(mutex_);
+  /// From now on, messages that begin with `prefix` go to `callback`, through an inbox of their
+  /// own.
+  void divert(std::string prefix, std::function<void(QueuedNotification)> callback)
+      EXCLUDES(mutex_);
 
   void add_ended(std::uint64_t tag) EXCLUDES(mutex_);
   std::optional<std::uint64_t> take_ended() EXCLUDES(mutex_);
@@ -45,6 +51,12 @@ class Inbox : public std::enable_shared_from_this<Inbox> {
   void close() noexcept EXCLUDES(mutex_);
 
  private:
+  using Diversions = std::vector<std::pair<std::string, std::shared_ptr<Inbox>>>;
+
+  /// Returns null if no diversion takes the message.
+  std::shared_ptr<Inbox> diversion_for(std::string_view message) EXCLUDES(mutex_);
+  Diversions diversions() EXCLUDES(mutex_);
+  bool enqueue(const Sender& sender, std::string_view message) EXCLUDES(mutex_);
   void update_event_fd() REQUIRES(mutex_);
 
   const std::size_t capacity_;
@@ -54,6 +66,7 @@ class Inbox : public std::enable_shared_from_this<Inbox> {
   std::size_t queued_bytes_ GUARDED_BY(mutex_) = 0;
   std::deque<std::uint64_t> ended_ GUARDED_BY(mutex_);
   std::set<Sender> turned_away_ GUARDED_BY(mutex_);
+  Diversions diversions_ GUARDED_BY(mutex_);
   base::Fd event_fd_ GUARDED_BY(mutex_);
   bool readable_ GUARDED_BY(mutex_) = false;
   bool closed_ GUARDED_BY(mutex_) = false;

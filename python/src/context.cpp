@@ -261,11 +261,11 @@ void bind_context(py::module_& core) {
              return received ? py::object(tuple_of(std::move(*received))) : py::none();
            })
       .def("on_notification",
-           [](const OpenContext& context, py::function function) {
-             use(context)->on_notification(
-                 [callback = PythonCallback(std::move(function))](Notification notification) {
-                   callback([&] { return tuple_of(std::move(notification)); });
-                 });
+           [](const OpenContext& context, const std::string& prefix, py::function function) {
+             use(context)->on_notification(prefix, [callback = PythonCallback(std::move(function))](
+                                                       Notification notification) {
+               callback([&] { return tuple_of(std::move(notification)); });
+             });
            })
       .def("event_fd", [](const OpenContext& context) { return use(context)->event_fd(); })
       .def("counters",

@@ -216,11 +216,17 @@ class Context(Closing):
                 loop.remove_reader(descriptor)
                 del self._receivers[loop]
 
-    def on_notification(self, callback: Callable[[Notification], object]) -> None:
-        """Sets the one callback that receives them all, on a thread of its own."""
+    def on_notification(
+        self, callback: Callable[[Notification], object], prefix: bytes | str = b""
+    ) -> None:
+        """Sets the one callback that receives them all, on a thread of its own.
+
+        With a `prefix`, it gets only the later ones that begin so, and they reach nothing else.
+        Each prefix can have a callback, so a library can share the application's context.
+        """
         running = self._running
         self._core.on_notification(
-            lambda sender, message: callback(Notification(Peer(sender, running), message))
+            prefix, lambda sender, message: callback(Notification(Peer(sender, running), message))
         )
 
     def counters(self) -> Counters:

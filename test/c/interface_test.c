@@ -313,6 +313,11 @@ static void test_notifications(void) {
   OK(yonder_receive(scene.user, patience, &notification));
   CHECK(strcmp(yonder_notification_message(notification, NULL), "done") == 0);
   yonder_notification_destroy(notification);
+
+  OK(yonder_on_prefixed_notification(scene.owner, "a\0b", 3, echo, NULL));
+  OK(yonder_on_prefixed_notification(scene.owner, "a\0c", 3, echo, NULL));
+  CHECK(yonder_on_prefixed_notification(scene.owner, "a", 1, echo, NULL) ==
+        YONDER_ERROR_ALREADY_EXISTS);
 }
 
 static void test_calls_that_return_at_once(void) {

@@ -178,6 +178,24 @@ TEST_CASE("A callback receives them in order, and may call Yonder or throw", "[n
         ErrorCode::invalid_argument);
 }
 
+TEST_CASE("A prefix takes its notifications past a full inbox", "[notifications]") {
+  const Post post(1);
+  post.sender.connect(post.owner.address()).notify("lib").wait();
+  const auto echo = [](const Notification& notification) {
+    notification.sender.notify("echo " + notification.message).wait();
+  };
+  post.owner.on_notification("lib:", echo);
+  for (const char* overlapping : {"lib", "lib:", "lib:more"}) {
+    CHECK(OUTCOME(post.owner.on_notification(overlapping, echo)) == ErrorCode::already_exists);
+  }
+  for (int i = 0; i < 20; ++i) post.peer.notify("lib:" + std::to_string(i)).detach();
+  for (int i = 0; i < 20; ++i) {
+    CHECK(post.sender.receive(hang_timeout()).value().message == "echo lib:" + std::to_string(i));
+  }
+  CHECK(post.next() == "lib");
+  CHECK_FALSE(post.owner.receive({}));
+}
+
 TEST_CASE("One descriptor reports notifications and ended transfers", "[notifications]") {
   const Post post;
   const int events = post.sender.event_fd();
