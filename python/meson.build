@@ -52,18 +52,21 @@ python_sources = files(
   'yonder/_streams.py',
   'yonder/_tensors.py',
   'yonder/_transfers.py',
+  'yonder/_vllm_plugin.py',
   'yonder/prometheus.py',
   'yonder/py.typed',
 )
 python_folder = meson.current_source_dir() / 'yonder'
 if wheel
   python3.install_sources(python_sources, subdir: 'yonder', pure: false)
-  install_subdir(
-    'yonder/nixl',
-    install_dir: python3.get_install_dir(subdir: 'yonder', pure: false),
-    exclude_directories: ['__pycache__', '_shim/__pycache__'],
-    install_tag: 'python-runtime',
-  )
+  foreach package : ['nixl', 'weights']
+    install_subdir(
+      'yonder' / package,
+      install_dir: python3.get_install_dir(subdir: 'yonder', pure: false),
+      exclude_directories: ['__pycache__', '_shim/__pycache__'],
+      install_tag: 'python-runtime',
+    )
+  endforeach
 endif
 
 # With build/python in PYTHONPATH, the package imports from the build.
@@ -73,7 +76,7 @@ python_package = custom_target(
   output: 'yonder',
   command: [
     'sh', '-c', 'rm -rf "$0" && mkdir "$0" && ln -sr "$@" "$0"',
-    '@OUTPUT@', '@INPUT@', python_folder / 'nixl',
+    '@OUTPUT@', '@INPUT@', python_folder / 'nixl', python_folder / 'weights',
   ],
   build_by_default: not wheel,
 )

@@ -29,6 +29,33 @@ void add_array(Batch& batch, const RemoteRegion& remote, const Array& there, con
   }
 }
 
+/// Adds an N-d array for each row. A row has an index into `remotes`, the local span's address and
+/// size, the item size, the remote and the local offset, and then the shape and both ends' strides.
+void add_boxes(Batch& batch, const std::vector<const RemoteRegion*>& remotes, const Array& rows) {
+  constexpr std::size_t fixed = 6;
+  const std::size_t columns = rows.layout.shape.at(1);
+  const std::size_t axes = (columns - fixed) / 3;
+  ArrayLayout there;
+  ArrayLayout here;
+  for (auto rest = items_of<std::int64_t>(rows); !rest.empty(); rest = rest.subspan(columns)) {
+    const auto number = [&](std::size_t column) {
+      return static_cast<std::uint64_t>(rest[column]);
+    };
+    const auto fill = [&](auto& values, std::size_t place) {
+      const std::span given = rest.subspan(fixed + (place * axes), axes);
+      values.assign(given.begin(), given.end());
+    };
+    there.item_size = here.item_size = number(3);
+    there.offset = number(4);
+    here.offset = number(5);
+    fill(there.shape, 0);
+    fill(here.shape, 0);
+    fill(there.strides, 1);
+    fill(here.strides, 2);
+    batch.add(*remotes.at(number(0)), there, span_of({number(1), number(2)}), here);
+  }
+}
+
 void bind_batch(py::module_& core) {
   py::class_<Batch, std::shared_ptr<Batch>>(core, "Batch")
       .def(py::init([] { return hold(Batch()); }))
@@ -57,6 +84,7 @@ void bind_batch(py::module_& core) {
              batch.add_pages(remote, there.layout_in_region(), local.span(), local.layout,
                              wide_numbers(theirs, room[0]), wide_numbers(ours, room[1]));
            })
+      .def("add_boxes", &add_boxes, WithoutGil())
       .def("clear", &Batch::clear)
       .def("piece_count", &Batch::piece_count)
       .def("byte_count", &Batch::byte_count);

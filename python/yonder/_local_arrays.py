@@ -69,12 +69,14 @@ class LocalArrays:
         self._storage_addresses.append(storage.data_ptr())
         self.storage_sizes.append(storage.nbytes())
 
+    def is_stored(self) -> bool:
+        return not self.storages or (
+            ask_each(self.storages, "data_ptr") == self._storage_addresses
+            and ask_each(self.storages, "nbytes") == self.storage_sizes
+        )
+
     def require_stored(self) -> None:
-        """Call this only if there are storages."""
-        if (
-            ask_each(self.storages, "data_ptr") != self._storage_addresses
-            or ask_each(self.storages, "nbytes") != self.storage_sizes
-        ):
+        if not self.is_stored():
             raise ArgumentError(
                 "the storage of one of the tensors was freed or resized after it was added; "
                 "prepare the batch or table again"

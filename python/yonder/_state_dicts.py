@@ -26,7 +26,7 @@ class Repeat(NamedTuple):
     streams: TorchStreams
 
 
-def _fingerprint(values: list[object]) -> bytes | None:
+def fingerprint_of(values: list[object]) -> bytes | None:
     reader = tensor_reader() if "torch" in sys.modules else None
     return reader.fingerprint(values) if reader else None
 
@@ -52,7 +52,7 @@ class _KeptBatch:
         batches = self._batches[:]
         if (
             batches
-            and _fingerprint(values) == self._fingerprint
+            and fingerprint_of(values) == self._fingerprint
             and ask_each(storages, "nbytes") == self._sizes
         ):
             return Repeat(batches[0], storages, self._streams)
@@ -82,7 +82,7 @@ class Plan:
         for key, local, remote in zip(self.keys, values, self._remotes, strict=True):
             array = resolve(local, repr(key))
             batch._add(batch._core.add, remote, local, array, remote._end_for(array, None), array)
-        fingerprint = _fingerprint(values)
+        fingerprint = fingerprint_of(values)
         # A host tensor can get new pages at its old address, which a registration would miss.
         if fingerprint and (
             not self._remotes[0]._keeps_registrations()
