@@ -40,9 +40,9 @@ def python_on(library: str, path: str = "local") -> tuple[list[str], dict[str, s
 
 
 class Server:
-    """One instance. `transfer` is its --kv-transfer-config."""
+    """One instance. `more` has further options of its command line."""
 
-    def __init__(self, library: str, path: str, transfer: Json, ranks: int, log: Path) -> None:
+    def __init__(self, library: str, path: str, more: Json, ranks: int, log: Path) -> None:
         self.port = next(_ports)
         self._log = log
         python, self._environment = python_on(library, path)
@@ -56,7 +56,7 @@ class Server:
             "kv-cache-memory-bytes": 768 << 20,
             "max-num-seqs": 256,
             "tensor-parallel-size": ranks,
-            "kv-transfer-config": json.dumps(transfer),
+            **more,
         }
         self._command = [*python, "-m", "vllm.entrypoints.openai.api_server", "--enforce-eager"]
         self._command += ["--no-enable-prefix-caching", "--disable-uvicorn-access-log"]
@@ -150,7 +150,8 @@ def running_pair(
         for role, ranks in (("kv_producer", 1), ("kv_consumer", decoder_ranks)):
             transfer: Json = {"kv_connector": connector, "kv_role": role, "kv_buffer_device": "cpu"}
             transfer["kv_connector_extra_config"] = extra
-            servers.append(Server(library, path, transfer, ranks, logs / role))
+            options = {"kv-transfer-config": json.dumps(transfer)}
+            servers.append(Server(library, path, options, ranks, logs / role))
             stack.callback(servers[-1].kill)
         for server in servers:
             server.await_ready()

@@ -1,11 +1,16 @@
 """An owner and a user in this process, connected."""
 
 import importlib
+import os
+import subprocess
+import sys
 import unittest
+from pathlib import Path
 
 import yonder
 
 TIMEOUT = 60
+STRICT = Path(yonder.__file__).parents[2] / "test" / "strict" / "libstrict-fi.so"
 
 
 def require(name):
@@ -13,6 +18,19 @@ def require(name):
         return importlib.import_module(name)
     except ImportError:
         raise unittest.SkipTest(f"{name} is not installed") from None
+
+
+def run_on_the_strict_provider(test, file, name):
+    if os.environ.get("FI_PROVIDER") or not STRICT.exists():
+        test.skipTest("this runs once, with the strict provider of a build folder")
+    settings = {
+        "FI_PROVIDER": "strict",
+        "FI_PROVIDER_PATH": str(STRICT.parent),
+        "FI_STRICT_PROFILE": "verbs",
+        "YONDER_LANES": "1",
+        "YONDER_PACK_BELOW": "0",
+    }
+    subprocess.run([sys.executable, file, "--verbose", name], env=os.environ | settings, check=True)
 
 
 class PairTest(unittest.TestCase):

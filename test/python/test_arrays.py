@@ -11,12 +11,10 @@ import time
 import unittest
 from pathlib import Path
 
-from pair import TIMEOUT, PairTest, require
+from pair import STRICT, TIMEOUT, PairTest, require, run_on_the_strict_provider
 
 import yonder
 from yonder import Batch, Error
-
-STRICT = Path(yonder.__file__).parents[2] / "test" / "strict" / "libstrict-fi.so"
 
 
 class OnlyDlpack:
@@ -404,20 +402,7 @@ class RegistrationTest(PairTest):
 
     def test_on_the_strict_provider(self):
         require("numpy")
-        if os.environ.get("FI_PROVIDER") or not STRICT.exists():
-            self.skipTest("this runs once, with the strict provider of a build folder")
-        settings = {
-            "FI_PROVIDER": "strict",
-            "FI_PROVIDER_PATH": str(STRICT.parent),
-            "FI_STRICT_PROFILE": "verbs",
-            "YONDER_LANES": "1",
-            "YONDER_PACK_BELOW": "0",
-        }
-        subprocess.run(
-            [sys.executable, __file__, "--verbose", "KeptRegistrations"],
-            env=os.environ | settings,
-            check=True,
-        )
+        run_on_the_strict_provider(self, __file__, "KeptRegistrations")
 
 
 if os.environ.get("FI_PROVIDER") != "strict":

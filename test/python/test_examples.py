@@ -25,6 +25,21 @@ class ExampleTest(unittest.TestCase):
         require("torch")
         self.assertEqual(run("weight_sync.py").count("identical outputs"), 3)
 
+    def test_resharding(self):
+        require("torch")
+        command = [sys.executable, SOURCE / "python/examples/resharding.py"]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=240, check=False)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        self.assertEqual(result.stdout.count("has version 3"), 2)
+        self.assertEqual(result.stderr.count("#" * 40), 3)
+
+    def test_weights_in_parts(self):
+        require("torch")
+        self.assertEqual(
+            run("weights_in_parts.py").splitlines(),
+            ["filled the rows 32 to 39", "k_proj.weight sums to 1024 in version 7"],
+        )
+
     def test_kv_cache(self):
         require("torch")
         self.assertIn("freed the pages of 10 requests", run("kv_cache.py"))

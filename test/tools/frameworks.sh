@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Runs vLLM, Ray, SGLang and LMCache on yonder.nixl, in an environment of their own.
+# Runs vLLM, Ray, SGLang and LMCache on yonder.nixl, and FSDP2 and vLLM on yonder.weights,
+# in an environment of their own.
 
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
@@ -58,7 +59,7 @@ test_frameworks() {
       "$frameworks_dir/test_vllm.py" --verbose OneCaseTest
     return
   fi
-  (($#)) || names=(sequences programs vllm)
+  (($#)) || names=(sequences programs vllm tensors weights)
   for name in "${names[@]}"; do
     [[ -f $frameworks_dir/test_$name.py ]] || die "there is no test/frameworks/test_$name.py"
     record_with_frameworks frameworks "$name" 2400 "$frameworks_dir/test_$name.py" --verbose
