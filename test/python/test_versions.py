@@ -3,13 +3,14 @@
 import concurrent.futures
 import threading
 import unittest
+from unittest import mock
 
 from pair import TIMEOUT
 from ranks import Process, model, stop_in_a_pull, values_in
 from shardings import WeightsTest, numpy
 
 import yonder
-from yonder.weights import MixedError, Publisher, Shard, Subscriber
+from yonder.weights import MixedError, Publisher, Shard, Subscriber, _subscriber
 
 QUIET = 0.3
 
@@ -60,8 +61,9 @@ class VersionTest(WeightsTest):
         self.assertEqual(pull.result(TIMEOUT), 1)
 
     def test_a_time_out_names_the_rank_and_changes_nothing(self):
+        self.publish(1, {}, {})
+        self.subscriber.pull({})
         self.publish_on(0, 2)
-        self.publish_on(1, 1)
         with self.assertRaisesRegex(yonder.DeadlineError, f"version 2 .* {self.addresses[1]}"):
             self.subscriber.pull(self.ours, timeout=1)
         self.assertEqual(values_in(self.ours.values()), [0])
@@ -217,7 +219,8 @@ class VersionTest(WeightsTest):
             with self.subTest(words):
                 self.assertRaisesRegex(yonder.ArgumentError, words, call)
         stranger = Subscriber(self.reader, self.addresses, name="actor")
-        self.assertRaisesRegex(LookupError, "nothing named 'actor'", stranger.pull, {}, timeout=1)
+        with mock.patch.object(_subscriber, "_PUBLISHER_SECONDS", QUIET):
+            self.assertRaisesRegex(LookupError, "nothing named 'actor'", stranger.pull, {})
         self.assertEqual(pull(self.ours), 3)
 
 
