@@ -27,6 +27,11 @@ def part_of(weights: dict[str, Any], axis: int, rank: int, dtype: Any) -> dict[s
     }
 
 
+def optimizer_step(state_dict: dict[str, Shard]) -> None:
+    for shard in state_dict.values():
+        shard.tensor.mul_(2)
+
+
 def show_bar(done: int, total: int) -> None:
     bar = "#" * (40 * done // total)
     print(f"\r[{bar:40}] {done / 1e6:.1f} MB", end="\n" if done == total else "", file=sys.stderr)
@@ -40,8 +45,7 @@ def train(rank: int, addresses: Any, rollouts_done: Any) -> None:
         publisher = Publisher(context)
         for step in range(1, STEPS + 1):
             publisher.withdraw()  # Now the weights may change.
-            for shard in state_dict.values():
-                shard.tensor.mul_(2)
+            optimizer_step(state_dict)
             publisher.publish(state_dict, step)
             rollouts_done.wait()
 

@@ -1,6 +1,7 @@
 """yonder.weights: waiting for a version, withdrawing it, and failures."""
 
 import concurrent.futures
+import gc
 import threading
 import unittest
 from unittest import mock
@@ -10,7 +11,7 @@ from ranks import Process, model, stop_in_a_pull, values_in
 from shardings import WeightsTest, numpy
 
 import yonder
-from yonder.weights import MixedError, Publisher, Shard, Subscriber, _subscriber
+from yonder.weights import MixedError, Publisher, Shard, Subscriber, _links
 
 QUIET = 0.3
 
@@ -69,6 +70,41 @@ class VersionTest(WeightsTest):
         self.assertEqual(values_in(self.ours.values()), [0])
         self.publish_on(1, 2)
         self.assertEqual(self.subscriber.pull(self.ours), 2)
+
+    def test_without_patience_it_takes_only_what_is_on_offer(self):
+        self.publish(1, {"a": half(1)}, {"b": half(1)})
+        self.assertEqual(self.subscriber.pull(self.ours, patience=0), 1)
+        self.publish_on(0, 2)
+        with self.assertRaisesRegex(yonder.DeadlineError, f"version 2 .* {self.addresses[1]}"):
+            self.subscriber.pull(self.ours, patience=0)
+        self.assertEqual(values_in(self.ours.values()), [1])
+
+    def test_a_time_out_takes_the_place_of_the_contexts(self):
+        self.publish(1, {"a": half(1)}, {"b": half(1)})
+        with mock.patch.object(
+            yonder.Peer, "read", autospec=True, side_effect=yonder.Peer.read
+        ) as read:
+            self.subscriber.pull(self.ours, timeout=3600)
+        self.assertGreater(read.call_args.kwargs["timeout"], 3000)
+
+    def test_a_long_wait_for_a_publisher_is_logged_and_can_be_ended(self):
+        self.subscriber = Subscriber(self.reader, self.addresses, name="actor")
+        with (
+            mock.patch.object(_links, "_TRIES_IN_SILENCE", 1),
+            self.assertLogs("yonder.weights") as log,
+        ):
+            pull = self.start_pull()
+            while not log.output:
+                self.assert_waits(pull)
+        self.subscriber.close()
+        self.assertRaisesRegex(yonder.PeerError, "closed", pull.result, TIMEOUT)
+        self.assertIn("nothing named 'actor'", log.output[0])
+
+    def test_a_dropped_subscriber_ends_its_connections(self):
+        self.publish(1, {"a": half(1)}, {"b": half(1)})
+        Subscriber(self.reader, self.addresses).pull(self.ours)
+        gc.collect()
+        self.assertTrue(self.trainers[0].accept().wait_for_disconnect(TIMEOUT))
 
     def test_withdraw_lets_a_running_pull_finish_and_admits_no_other(self):
         theirs, ours, withdrawals = model(1), model(0), []
@@ -214,13 +250,13 @@ class VersionTest(WeightsTest):
             (lambda: Subscriber(self.addresses, self.addresses), "yonder.Context"),
             (lambda: pull(self.ours, -1), "at_least is -1"),
             (lambda: pull(self.ours, timeout=float("nan")), "timeout is nan"),
+            (lambda: pull(self.ours, patience="1"), "patience is '1'"),
             (lambda: pull(self.ours, progress=True), "must be a function"),
         ]:
             with self.subTest(words):
                 self.assertRaisesRegex(yonder.ArgumentError, words, call)
         stranger = Subscriber(self.reader, self.addresses, name="actor")
-        with mock.patch.object(_subscriber, "_PUBLISHER_SECONDS", QUIET):
-            self.assertRaisesRegex(LookupError, "nothing named 'actor'", stranger.pull, {})
+        self.assertRaisesRegex(LookupError, "nothing named 'actor'", stranger.pull, {}, patience=0)
         self.assertEqual(pull(self.ours), 3)
 
 

@@ -145,6 +145,17 @@ class ShardingTest(WeightsTest):
             self.assertEqual(bytes_read_by(self.reader) - before, weight.nbytes)
             self.assert_same(copy, weight)
 
+    def test_weights_that_only_the_reader_has_tied_are_reported(self):
+        self.start_trainer(1)
+        weight, ours = counting(4), dict.fromkeys(["embed", "head"], counting(4))
+        self.publish(1, {"embed": weight, "head": weight})
+        with self.assertNoLogs("yonder.weights"):
+            self.subscriber.pull(ours)
+        self.publish(2, {"embed": weight, "head": weight + 1})
+        with self.assertLogs("yonder.weights") as log:
+            self.subscriber.pull(ours)
+        self.assertIn("'embed' is pulled for 'head' too", log.output[0])
+
     def test_a_plan_holds_until_a_layout_changes(self):
         self.start_trainer(2)
         whole, copy = counting(8, 4), numpy.zeros((8, 4), "float32")
@@ -188,7 +199,7 @@ class ShardingTest(WeightsTest):
             ({"half": counting(4, 2)}, LookupError, r"'half': no publisher has \[2:4, 0:2\]"),
             ({"half": counting(8)}, ValueError, r"'half' is .*\[4, 2\], but is float32\[8\] here"),
             ({"half": counting(4, 2, 1)}, ValueError, "'half' .* the shapes differ"),
-            ({"wide": counting(2)}, ValueError, "'wide' is published as float64.* could lose"),
+            ({"wide": counting(2)}, ValueError, "'wide' is published as float64.* only be widened"),
             ({"odd": counting(2)}, ValueError, f"'odd' .* but float32.3. at {self.addresses[1]}"),
             (
                 {"z": Shard(counting(3), (4,), (2,))},
@@ -343,6 +354,21 @@ class TypeTest(WeightsTest):
                 self.subscriber.pull(ours.state_dict(keep_vars=True))
                 torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
                 self.assertEqual(ours.num_batches_tracked, version)
+
+    def test_a_kept_plan_stays_with_the_memory_and_not_the_parameter(self):
+        torch = self.torch
+        live = torch.nn.Parameter(torch.zeros(4, dtype=torch.bfloat16))
+        self.publish(1, {"w": torch.ones(4)}, {})
+        self.subscriber.pull({"w": live})
+        spare, live.data = live.data, torch.zeros_like(live)
+        self.publish(2, {"w": torch.full((4,), 2.0)}, {})
+        self.subscriber.pull({"w": spare})
+        self.assertEqual((spare.tolist(), live.tolist()), ([2] * 4, [0] * 4))
+
+    def test_converting_into_a_reversed_view_is_refused(self):
+        self.publish(1, {"w": counting(4)}, {})
+        with self.assertRaisesRegex(yonder.ArgumentError, "'w' .* negative stride"):
+            self.subscriber.pull({"w": numpy.zeros(4, "float16")[::-1]})
 
     def test_both_sides_wait_for_their_streams(self):
         torch = self.torch

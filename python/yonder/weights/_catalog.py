@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 
 from yonder._errors import ArgumentError, NotFoundError
-from yonder.weights._holdings import some_of
+from yonder.weights._holdings import logger, some_of
 from yonder.weights._layout import Layout
 
 _CONVERSIONS = {
@@ -64,6 +64,13 @@ class Catalog:
         shards = self.shards
         return {name: (shards.dtypes[n], shards.full_shape_of(n)) for name, n in firsts.items()}
 
+    def _is_tied(self, rows: Any, name: str) -> bool:
+        others = self.rows_of(name)
+        return all(
+            numpy.array_equal(column[rows], column[others])
+            for column in (self.source, self.shards.region)
+        )
+
     def match(self, wanted: Layout) -> list[tuple[int, Any]]:
         """Returns one row of each tied group, and the shards of its tensor."""
         matches, missing = [], []
@@ -74,11 +81,21 @@ class Catalog:
                 continue
             row, name = known[0], wanted.names[known[0]]
             rows = self.rows_of(name)
+            if apart := [
+                wanted.names[other]
+                for other in known[1:]
+                if not self._is_tied(rows, wanted.names[other])
+            ]:
+                logger.warning(
+                    "%r is pulled for %s too, as they are tied here but not at the trainer",
+                    name,
+                    some_of(apart),
+                )
             theirs, ours = self.shards.dtypes[rows[0]], wanted.dtypes[row]
             if self.shards.full_shape_of(rows[0]) != wanted.full_shape_of(row):
                 cause = "the shapes differ"
             elif ours != theirs and ours not in _CONVERSIONS.get(theirs, ()):
-                cause = "that conversion could lose something"
+                cause = "a type may only be widened, or rounded from float32 to a 16-bit float"
             else:
                 matches.append((row, rows))
                 continue

@@ -17,11 +17,11 @@ def version_of(given: int, role: str) -> int:
     raise ArgumentError(f"{role} is {given!r}, not an integer from 0 on")
 
 
-def seconds_of(timeout: float | None) -> float | None:
+def seconds_of(timeout: float | None, role: str = "timeout") -> float | None:
     if timeout is None or timeout == math.inf:
         return None
     if not (isinstance(timeout, numbers.Real) and timeout >= 0):
-        raise ArgumentError(f"timeout is {timeout!r}, not None or a number of seconds from 0 on")
+        raise ArgumentError(f"{role} is {timeout!r}, not None or a number of seconds from 0 on")
     return float(timeout)
 
 
@@ -36,6 +36,8 @@ class Deadline:
     def has_passed(self) -> bool:
         return self.left() == 0
 
-    def at_most(self, seconds: float) -> "Deadline":
+    def at_most(self, seconds: float | None) -> "Deadline":
+        if seconds is None:
+            return self
         left = self.left()
         return Deadline(seconds if left is None else min(left, seconds))

@@ -51,7 +51,9 @@ class Holdings:
             raise ArgumentError(f"a tensor's name is a str, not {strays[0]!r}")
         arrays = _resolve_all(entries, writable)
         order = sorted(range(len(arrays)), key=lambda row: entries.places[row][0])
-        self.tensors = [entries.tensors[row] for row in order]
+        # A parameter can be given other memory later, and its detached view cannot.
+        in_order = (entries.tensors[row] for row in order)
+        self.tensors = [tensor.detach() if is_tensor(tensor) else tensor for tensor in in_order]
         self.arrays = [arrays[row] for row in order]
         regions: dict[object, int] = {}
         self.layout = Layout.of(

@@ -5,19 +5,22 @@ import itertools
 import queue
 import secrets
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 
 from yonder._context import Context
 from yonder._errors import DeadlineError, Error, NotFoundError, PeerError
-from yonder._operations import wait_intervals
+from yonder._operations import Opening, wait_intervals
 from yonder._peer import Peer
 from yonder._regions import RemoteRegion
 from yonder._transfers import Transfer
 from yonder.weights._deadline import Deadline
+from yonder.weights._holdings import logger
 from yonder.weights._layout import Layout
 from yonder.weights._mailbox import Mailbox, Message, region_name, send
 
 _RETRY_SECONDS = 0.1
+_TRIES_IN_SILENCE = 100
 _RELEASE_SECONDS = 0.1
 
 
@@ -87,17 +90,23 @@ class Links:
     """Sources that are leased together. One thread uses it at a time."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._mailbox = context, Mailbox.of(context)
+        self._context, mailbox = context, Mailbox.of(context)
         self._name = secrets.token_hex(8)
         self._answers: queue.SimpleQueue[Message] = queue.SimpleQueue()
-        self._mailbox.add(self._name, lambda _, message: self._answers.put(message))
+        # The handler must not hold this object, or a dropped subscriber would keep its connections.
+        put = self._answers.put
+        mailbox.add(self._name, lambda _, message: put(message))
+        self._remove_handler = weakref.finalize(self, mailbox.remove, self._name)
+        self._is_interrupted = False
         self._lease_numbers = itertools.count(1)
         self._by_lease: dict[int, Link] = {}
+        self._queued: set[Link] = set()
         self._relays: list[list[object]] | None = None
         self.all: Sequence[Link] = ()
 
-    def connect(self, deadline: Deadline, patience: float) -> None:
-        """A context that has no such source yet gets `patience` seconds to make it."""
+    def connect(self, deadline: Deadline, patience: Deadline) -> None:
+        """A context that has no such source yet gets until `patience` to make it."""
+        self._require_running()
         closed = [link for link in self.all if not (link.is_open and link.peer.connected)]
         with contextlib.ExitStack() as unfinished:
             attempts = []
@@ -107,19 +116,36 @@ class Links:
                     connecting = self._context.connect_async(link.address)
                     peer = unfinished.enter_context(connecting).early()
                     attempts.append((link, peer, peer.open_async(region_name(link.name))))
-            last_try = deadline.at_most(patience)
-            for link, peer, first in attempts:
-                opening = first
-                while opening.wait_for(deadline.left()) and isinstance(
-                    opening.error, NotFoundError
-                ):
-                    if (last_try.left() or 0) < 2 * _RETRY_SECONDS:
-                        raise NotFoundError(f"{link} has nothing named {link.name!r}", "not_found")
-                    time.sleep(_RETRY_SECONDS)
-                    opening = peer.open_async(region_name(link.name))
-                with blaming(link):
-                    opening.wait(deadline.left()).close()
+            for link, peer, opening in attempts:
+                self._await_marker(link, peer, opening, deadline, patience)
                 link.peer, link.token, link.is_open = peer, secrets.token_hex(8), True
+
+    def _await_marker(
+        self,
+        link: Link,
+        peer: Peer,
+        opening: Opening[RemoteRegion],
+        deadline: Deadline,
+        patience: Deadline,
+    ) -> None:
+        """A message that came before the source would land in the application's inbox."""
+        complaint = f"{link} has nothing named {link.name!r}"
+        for tries in itertools.count(1):
+            if not (opening.wait_for(deadline.left()) and isinstance(opening.error, NotFoundError)):
+                break
+            if (left := patience.left()) is not None and left < 2 * _RETRY_SECONDS:
+                raise NotFoundError(complaint, "not_found")
+            if tries == _TRIES_IN_SILENCE:
+                logger.warning("%s so far", complaint)
+            time.sleep(_RETRY_SECONDS)
+            self._require_running()
+            opening = peer.open_async(region_name(link.name))
+        with blaming(link):
+            opening.wait(deadline.left()).close()
+
+    def _require_running(self) -> None:
+        if self._is_interrupted:
+            raise PeerError("the Subscriber has been closed", "disconnected")
 
     def _send(self, link: Link, kind: str, **fields: object) -> Transfer | None:
         sender = {"from": self._name, "link": link.token, "lease": link.lease}
@@ -130,6 +156,7 @@ class Links:
         self._by_lease.pop(link.lease, None)
         link.lease, link.grant, link.is_recalled = next(self._lease_numbers), {}, False
         self._by_lease[link.lease] = link
+        self._queued.discard(link)
         self._send(link, "acquire", version=version, exactly=exactly)
 
     def _take_answer(self, deadline: Deadline, lacking: Callable[[], str]) -> Link | None:
@@ -148,6 +175,9 @@ class Links:
         match answer["kind"]:
             case "granted":
                 link.grant = answer
+                self._queued.discard(link)
+            case "queued":
+                self._queued.add(link)
             case "ready":
                 link.grant["ready"] = answer["ready"]
             case "recalled":
@@ -159,18 +189,23 @@ class Links:
                 raise PeerError(f"{link} has closed", "disconnected")
         return link
 
-    def lease(self, version: int, exactly: bool, deadline: Deadline) -> int:
-        """Waits until all sources give the same version, and returns it."""
+    def lease(self, version: int, exactly: bool, deadline: Deadline, patience: Deadline) -> int:
+        """Waits until all sources give the same version, and returns it.
+
+        `patience` counts only once a source has said that it lacks the version.
+        """
         lacking = set(self.all)
         for link in self.all:
             self._ask(link, version, exactly)
 
         def describe() -> str:
-            others = f" and {len(lacking) - 1} more" if len(lacking) > 1 else ""
-            return f"version {version} or later did not come from {min(map(str, lacking))}{others}"
+            first, *rest = sorted(map(str, self._queued or lacking))
+            others = f" and {len(rest)} more" if rest else ""
+            return f"version {version} or later did not come from {first}{others}"
 
         while lacking:
-            if not (changed := self._take_answer(deadline, describe)) or not changed.grant:
+            changed = self._take_answer(patience if self._queued else deadline, describe)
+            if not changed or not changed.grant:
                 continue
             lacking.discard(changed)
             # A rank that waits for its lease could keep the others from ever publishing.
@@ -223,18 +258,20 @@ class Links:
         """Call it only when no transfer is running."""
         sent = [self._send(link, "release") for link in self._by_lease.values() if link.is_open]
         self._by_lease.clear()
+        self._queued.clear()
         # If the process ended with these unsent, the sources would have to close their regions.
         deadline = Deadline(_RELEASE_SECONDS)
         for transfer in filter(None, sent):
             transfer.wait_for(deadline.left())
 
     def interrupt(self) -> None:
-        """Any thread may call this."""
+        """Any thread may call this. It ends the call that is under way, and fails later ones."""
+        self._is_interrupted = True
         for link in self.all:
             if link.is_open:
                 link.peer.close()
 
     def close(self) -> None:
-        self._mailbox.remove(self._name)
+        self._remove_handler()
         for link in self.all:
             link.close()

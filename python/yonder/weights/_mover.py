@@ -40,9 +40,10 @@ class _Converter:
         try:
             import torch
 
-            whole = torch.atleast_1d(
-                tensor.detach() if is_tensor(tensor) else torch.from_dlpack(tensor)
-            )
+            # PyTorch would end the process.
+            if min(self._holdings.arrays[slab.row].strides, default=0) < 0:
+                raise ValueError("it has a negative stride")
+            whole = torch.atleast_1d(tensor if is_tensor(tensor) else torch.from_dlpack(tensor))
         except Exception as error:
             name = self._holdings.layout.names[slab.row]
             message = f"{name!r} is published as {slab.dtype}, and PyTorch cannot convert it here"
@@ -159,7 +160,8 @@ class Mover:
                         break
                     running.append([])
                     for link, batch in self._waves[wave]:
-                        running[-1].append((link, link.peer.read(batch, after=None)))
+                        transfer = link.peer.read(batch, after=None, timeout=deadline.left())
+                        running[-1].append((link, transfer))
                 for link, transfer in running[0]:
                     try:
                         transfer.wait(deadline.left())

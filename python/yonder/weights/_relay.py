@@ -88,8 +88,11 @@ class Relay:
             for link in links.all:
                 link.close()
             links.all = [Link(address, name, "relay")]
-        links.connect(deadline, 0)
-        links.lease(ticket, True, deadline)
+        links.connect(deadline, Deadline(0))
+        links.lease(ticket, True, deadline, deadline)
+
+    def interrupt(self) -> None:
+        self._upstream.links.interrupt()
 
     def release(self) -> None:
         self.source.release()

@@ -167,6 +167,7 @@ class Source:
             request.answer("refused")
         else:
             self._waiting[request.message["link"]] = request
+            request.answer("queued")
 
     def _join(self, request: _Request) -> None:
         """Gives a relay those with its layout that came before it, so chains have no cycles."""

@@ -19,7 +19,6 @@ from yonder.weights._source import WITHDRAW_SECONDS
 
 Progress = Callable[[int, int], object]
 
-_PUBLISHER_SECONDS = 30.0
 _PROGRESS_STEPS = 100
 _LEAST_PROGRESS_BYTES = 1 << 20
 
@@ -141,14 +140,17 @@ class Subscriber(Closing):
                 self._is_busy = False
 
     @contextlib.contextmanager
-    def _leased(self, at_least: int | None, deadline: Deadline) -> Iterator[int]:
+    def _leased(
+        self, at_least: int | None, deadline: Deadline, patience: float | None
+    ) -> Iterator[int]:
+        waiting = deadline.at_most(seconds_of(patience, "patience"))
         least = 0 if at_least is None else version_of(at_least, "at_least")
         if self._is_closed:
             raise ArgumentError("the Subscriber has been closed")
         links = self._publishers.links
-        links.connect(deadline, _PUBLISHER_SECONDS)
+        links.connect(deadline, waiting)
         try:
-            yield links.lease(least, False, deadline)
+            yield links.lease(least, False, deadline, waiting)
         finally:
             links.release()
 
@@ -157,21 +159,23 @@ class Subscriber(Closing):
         state_dict: Mapping[str, object],
         at_least: int | None = None,
         *,
+        patience: float | None = None,
         timeout: float | None = None,
         progress: Progress | None = None,
     ) -> int:
         """Fills the tensors in place with one version, and returns it.
 
         It waits until all publishers offer the same version, and that is `at_least` or later.
-        `timeout` is for the whole call, in seconds. `progress` is called on this thread, with the
-        bytes in place and their total. After any error but MixedError, no tensor has changed.
+        `patience` limits that wait, and may be 0. `timeout` limits the whole call. `progress` is
+        called on this thread, with the bytes in place and their total. After any yonder.Error but
+        MixedError, no tensor has changed.
         """
         deadline, publishers, relay = Deadline(timeout), self._publishers, self._relay
         if not (progress is None or callable(progress)):
             raise ArgumentError(f"progress must be a function, not {progress!r}")
         with self._alone():
             holdings = self._describer.describe(state_dict)
-            with self._leased(at_least, deadline) as version:
+            with self._leased(at_least, deadline, patience) as version:
                 if not relay:
                     mover = publishers.mover(
                         holdings, _wave_bytes_for(holdings, progress), deadline
@@ -190,14 +194,18 @@ class Subscriber(Closing):
 
     @contextlib.contextmanager
     def hold(
-        self, at_least: int | None = None, *, timeout: float | None = None
+        self,
+        at_least: int | None = None,
+        *,
+        patience: float | None = None,
+        timeout: float | None = None,
     ) -> Iterator[Snapshot]:
         """Waits as `pull` does, and keeps that version on offer until the `with` block ends.
 
-        The publishers take the block for one running pull. It uses no relays.
+        The publishers take the block for one running pull, as `timeout` does. It uses no relays.
         """
         deadline = Deadline(timeout)
-        with self._alone(), self._leased(at_least, deadline) as version:
+        with self._alone(), self._leased(at_least, deadline, patience) as version:
             if self._relay:
                 self._relay.make_way(deadline)
             snapshot = Snapshot(self._publishers, self._describer, version, deadline)
@@ -207,7 +215,7 @@ class Subscriber(Closing):
                 snapshot._route = None
 
     def withdraw(self, timeout: float | None = WITHDRAW_SECONDS, *, release: bool = False) -> int:
-        """Like `Publisher.withdraw`, for the tensors of the last pull."""
+        """Like `Publisher.withdraw`, for the last pull. It first waits for a running one."""
         timeout = seconds_of(timeout)
         with self._alone():
             late = self._relay.source.withdraw(timeout) if self._relay else 0
@@ -223,6 +231,8 @@ class Subscriber(Closing):
         self._is_closed = True
         while not self._lock.acquire(timeout=SIGNAL_INTERVAL):
             self._publishers.links.interrupt()
+            if self._relay:
+                self._relay.interrupt()
         self._lock.release()
         self.withdraw(release=True)
         self._publishers.close()
