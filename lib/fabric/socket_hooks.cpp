@@ -1,10 +1,14 @@
 #include "fabric/socket_hooks.hpp"
 
+#include <linux/sock_diag.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <array>
+#include <cstdint>
 #include <string_view>
+#include <utility>
 
 #include "base/fork.hpp"
 #include "fabric/redirect.hpp"
@@ -44,7 +48,22 @@ int accept_socket(int listener, sockaddr* address, socklen_t* size) {
 
 int open_epoll(int /*size or flags*/) { return epoll_create1(EPOLL_CLOEXEC); }
 
+/// A low-water mark makes the kernel grow the buffer. SO_RCVBUF would end its tuning for good.
+void make_room(int connection) {
+  constexpr std::uint32_t two_segments = 128 << 10;
+  std::array<std::uint32_t, SK_MEMINFO_RMEM_ALLOC + 1> memory{};
+  socklen_t size = sizeof memory;
+  if (getsockopt(connection, SOL_SOCKET, SO_MEMINFO, memory.data(), &size) == 0) {
+    for (const std::uint32_t mark : {(2 * memory[SK_MEMINFO_RMEM_ALLOC]) + two_segments, 1U}) {
+      setsockopt(connection, SOL_SOCKET, SO_RCVLOWAT, &mark, sizeof mark);
+    }
+  }
+}
+
 void* wrapper_for(std::string_view name) {
+  if (name == "recv") {
+    return reinterpret_cast<void*>(&receive_without_stalling);
+  }
   if (name == "socket") {
     return reinterpret_cast<void*>(&open_socket);
   }
@@ -62,6 +81,14 @@ void* wrapper_for(std::string_view name) {
 }
 
 }  // namespace
+
+ssize_t receive_without_stalling(int connection, void* buffer, std::size_t size, int flags) {
+  const ssize_t received = recv(connection, buffer, size, flags);
+  if ((flags & MSG_PEEK) != 0 && received > 0 && std::cmp_less(received, size)) {
+    make_room(connection);
+  }
+  return received;
+}
 
 void hook_sockets(void* handle) noexcept { redirect_imports(handle, wrapper_for); }
 
