@@ -13,7 +13,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 
 import yonder
 from yonder.weights import Publisher, Subscriber
-from yonder.weights._lazy import lazy_tensors
+from yonder.weights._lazy import Loading
 
 RANKS = 4
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -147,7 +147,7 @@ class LazyTensorTest(unittest.TestCase):
             real = torch.randn([draw.choice((1, 2, 4, 6)) for _ in range(draw.randint(0, 3))])
             self.publisher.publish({"w": real.to(DEVICE)}, seed)
             with self.subscriber.hold(seed) as snapshot, torch.inference_mode(seed % 2 == 0):
-                ((_, lazy),) = lazy_tensors(snapshot)
+                ((_, lazy),) = Loading(snapshot).tensors()
                 for _ in range(draw.randint(0, 4)):
                     step = random_step(draw, real.shape)
                     real, lazy = step(real), step(lazy)
@@ -160,7 +160,7 @@ class LazyTensorTest(unittest.TestCase):
     def test_only_the_slice_moves_and_changing_it_is_refused(self):
         self.publisher.publish({"w": torch.ones(64, 64)}, 1)
         with self.subscriber.hold() as snapshot:
-            ((_, lazy),) = lazy_tensors(snapshot)
+            ((_, lazy),) = Loading(snapshot).tensors()
             before = self.context.counters().by_route
             torch.empty(64, 64, device="meta").copy_(lazy)
             torch.empty(8, 64, device=DEVICE).copy_(lazy.t().narrow(0, 8, 8))
@@ -170,6 +170,24 @@ class LazyTensorTest(unittest.TestCase):
             self.assertEqual(moved, 2 * 8 * 64 * 4)
             with self.assertRaisesRegex(yonder.ArgumentError, "changes 'w' in place"):
                 lazy.mul_(2)
+
+    def test_a_rehearsal_changes_nothing_and_finds_gaps_and_lossy_conversions(self):
+        self.publisher.publish({"w": yonder.weights.Shard(torch.ones(4, 8), (8, 8), (0, 0))}, 1)
+        for rows, dtype, words in [
+            (4, torch.bfloat16, None),
+            (5, torch.float32, r"'w': no publisher has \[4:5, 0:8\]"),
+            (4, torch.int32, "'w' is published as float32"),
+        ]:
+            with self.subscriber.hold() as snapshot:
+                rehearsal, copy = Loading(snapshot, True), torch.zeros(rows, 8, dtype=dtype)
+                ((_, lazy),) = rehearsal.tensors()
+                copy.copy_(lazy[:rows])
+                copy.t().copy_(lazy[:rows].t())
+                self.assertFalse(copy.any())
+                if words:
+                    self.assertRaisesRegex(yonder.Error, words, rehearsal.check)
+                else:
+                    rehearsal.check()
 
 
 if __name__ == "__main__":

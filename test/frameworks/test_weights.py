@@ -17,7 +17,7 @@ from torch.distributed.fsdp import fully_shard
 from vllm_servers import Server
 
 import yonder
-from yonder.weights import Publisher
+from yonder.weights import Publisher, Shard
 
 MODEL = os.environ["YONDER_VLLM_MODEL"]
 SOURCE = Path(__file__).resolve().parents[2]
@@ -32,7 +32,7 @@ tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
 
 
 def train(rank, model_folder, folder, pipe):
-    """Takes a version number, learns that lesson, and saves and publishes the result."""
+    """For each version it learns a lesson, unless changes are given, and saves and publishes."""
     torch.set_num_threads(1)
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
@@ -44,10 +44,10 @@ def train(rank, model_folder, folder, pipe):
     optimizer = torch.optim.Adam(model.parameters(), lr=3e-4)
     with yonder.Context("127.0.0.1:0") as context, Publisher(context) as publisher:
         pipe.send(context.address)
-        for version, left_out in iter(pipe.recv, None):
+        for version, changes in iter(pipe.recv, None):
             publisher.withdraw()
             text = tokenizer(LESSONS[version % 2], return_tensors="pt").input_ids
-            for _ in range(0 if left_out else 4):
+            for _ in range(4 if changes is None else 0):
                 optimizer.zero_grad()
                 model(text, labels=text).loss.backward()
                 optimizer.step()
@@ -56,7 +56,7 @@ def train(rank, model_folder, folder, pipe):
             if rank == 0:
                 whole.save_pretrained(folder / str(version))
                 tokenizer.save_pretrained(folder / str(version))
-            publisher.publish({k: v for k, v in weights.items() if k != left_out}, version)
+            publisher.publish(weights | (changes or {}), version)
             pipe.send("published")
 
 
@@ -106,9 +106,9 @@ class UpdateTest(unittest.TestCase):
             self.pipes.append(ours)
         self.addresses = [pipe.recv() for pipe in self.pipes]
 
-    def step(self, version, left_out=None):
+    def step(self, version, changes=None):
         for pipe in self.pipes:
-            pipe.send((version, left_out))
+            pipe.send((version, changes))
         self.assertEqual([pipe.recv() for pipe in self.pipes], ["published"] * 2)
 
     @contextlib.contextmanager
@@ -130,7 +130,7 @@ class UpdateTest(unittest.TestCase):
         with contextlib.suppress(urllib.error.HTTPError):
             server.open("finish_weight_update", {}).close()
 
-    def check_updates(self, model, ranks, path, dtype, some_weight):
+    def check_updates(self, model, ranks, path, dtype, last_norm):
         self.start_trainer(model)
         config = {"weight-transfer-config": json.dumps({"backend": "yonder"})}
         with self.serving(model, ranks, path, dtype, **config) as server:
@@ -141,12 +141,19 @@ class UpdateTest(unittest.TestCase):
             update(server, 1)
             seen.append(answers(server))
 
-            self.step(2, left_out=some_weight)
+            self.step(2)
             self.assert_refused(server, 1, "version 1 is gone: the trainer has version 2")
-            self.assert_refused(server, 2, f"mixed.*no publisher has '{some_weight}'")
+            width = transformers.AutoConfig.from_pretrained(model).hidden_size
+            for mistake, words in [
+                (None, f"no publisher has '{last_norm}'"),
+                (torch.ones(3), f"cannot load '{last_norm}'"),
+                (Shard(torch.ones(3), [width], [0]), f"cannot fill '{last_norm}'"),
+            ]:
+                self.step(4, {last_norm: mistake})
+                self.assert_refused(server, 4, words)
             self.assertEqual(answers(server), seen[1])
 
-            self.step(4)
+            self.step(4, {})
             update(server, 4)
             seen.append(answers(server))
         with self.serving(self.folder / "4", ranks, path, dtype) as fresh:
@@ -154,7 +161,7 @@ class UpdateTest(unittest.TestCase):
         self.assertEqual(len({str([tokens for tokens, _ in one]) for one in seen}), 3)
 
     def test_one_rank(self):
-        self.check_updates(MODEL, 1, "local", "float32", "transformer.h.3.mlp.c_fc.weight")
+        self.check_updates(MODEL, 1, "local", "float32", "transformer.ln_f.weight")
 
     def test_two_ranks_in_bfloat16_over_tcp(self):
         self.check_updates(MODEL, 2, "tcp", "bfloat16", "transformer.ln_f.weight")

@@ -84,10 +84,14 @@ class Snapshot:
         """The dtype, such as "float32", and the full shape of each published tensor."""
         return MappingProxyType(self._catalog.tensors)
 
+    def _leased_route(self) -> Route:
+        if not self._route:
+            raise ArgumentError(f"version {self.version} is no longer held")
+        return self._route
+
     def read(self, state_dict: Mapping[str, object]) -> None:
         """Fills these tensors as `Subscriber.pull` would, and keeps none of them alive."""
-        if not (route := self._route):
-            raise ArgumentError(f"version {self.version} is no longer held")
+        route = self._leased_route()
         try:
             holdings = self._describer.describe(state_dict)
             mover = route.mover(holdings, None, self._deadline)

@@ -1,5 +1,6 @@
 """vLLM's weight-transfer engine "yonder"."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from yonder._context import Context
 from yonder._errors import ArgumentError, Error, NotFoundError
 from yonder.weights._deadline import version_of
 from yonder.weights._holdings import logger, some_of
-from yonder.weights._lazy import lazy_tensors
+from yonder.weights._lazy import Loading
 from yonder.weights._subscriber import MixedError, Snapshot, Subscriber
 
 
@@ -82,30 +83,41 @@ class Engine(WeightTransferEngine):  # type: ignore[misc]
             if snapshot.version != version:
                 message = f"version {version} is gone: the trainer has version {snapshot.version}"
                 raise NotFoundError(message, "not_found")
+            names = [name for name, _ in self.model.named_parameters()]
+            has_begun = False
             try:
-                self._reload(snapshot)
+                layerwise.initialize_layerwise_reload(self.model)
+                self._rehearse(snapshot, names)
+                has_begun = True
+                self._forget_loads(0)
+                self.model.load_weights(Loading(snapshot).tensors())
+                layerwise.finalize_layerwise_reload(self.model, self.model_config)
             except Exception as error:
-                self._put_layers_back()
-                if isinstance(error, MixedError):
-                    raise
-                raise MixedError.of(version, error) from error
+                # This gives the unfinished layers their old weights, so that the server can go on.
+                self._forget_loads(0)
+                layerwise.finalize_layerwise_reload(self.model, self.model_config)
+                if has_begun and not isinstance(error, MixedError):
+                    raise MixedError.of(version, error) from error
+                raise
 
-    def _reload(self, snapshot: Snapshot) -> None:
-        names = [name for name, _ in self.model.named_parameters()]
-        layerwise.initialize_layerwise_reload(self.model)
-        loaded: Any = self.model.load_weights(lazy_tensors(snapshot))
+    def _rehearse(self, snapshot: Snapshot, names: list[str]) -> None:
+        """Finds mistakes while the layers have no memory. With this count, none seems complete."""
+        self._forget_loads(-sys.maxsize)
+        rehearsal = Loading(snapshot, is_rehearsal=True)
+        try:
+            loaded = self.model.load_weights(rehearsal.tensors())
+        except Exception as error:
+            raise ArgumentError(f"the model cannot load {rehearsal.key!r}: {error!r}") from error
         # A quantised model has parameters that no checkpoint gives.
         can_tell = loaded is not None and self.model_config.quantization is None
         if can_tell and (missing := [name for name in names if name not in loaded]):
             raise NotFoundError(f"no publisher has {some_of(missing)}", "not_found")
-        layerwise.finalize_layerwise_reload(self.model, self.model_config)
+        rehearsal.check()
 
-    def _put_layers_back(self) -> None:
-        """Gives the unfinished layers their old weights, so that the server can go on."""
+    def _forget_loads(self, count: int) -> None:
         for layer in self.model.modules():
             reload = layerwise.get_layerwise_info(layer)
-            reload.loaded_weights, reload.load_numel = [], 0
-        layerwise.finalize_layerwise_reload(self.model, self.model_config)
+            reload.loaded_weights, reload.load_numel = [], count
 
     def shutdown(self) -> None:
         if self._connected:
