@@ -101,7 +101,8 @@ class Engine(WeightTransferEngine):  # type: ignore[misc]
                 raise
 
     def _rehearse(self, snapshot: Snapshot, names: list[str]) -> None:
-        """Finds mistakes while the layers have no memory. With this count, none seems complete."""
+        """Runs the loader without copying, so that a mistake leaves the model as it was."""
+        # vLLM replaces a layer's weights once its count of loaded items is full. This never is.
         self._forget_loads(-sys.maxsize)
         rehearsal = Loading(snapshot, is_rehearsal=True)
         try:
