@@ -1,4 +1,4 @@
-"""The programs in python/examples."""
+"""The programs in python/examples, except vLLM's, which test/frameworks/test_vllm.py runs."""
 
 import os
 import shutil
@@ -20,6 +20,13 @@ def run(name, *launcher):
 class ExampleTest(unittest.TestCase):
     def test_first_read(self):
         self.assertIn("[0, 1, 2, 3]", run("first_read.py"))
+
+    def test_publish_and_pull(self):
+        require("torch")
+        self.assertEqual(
+            run("publish_and_pull.py").splitlines(),
+            [f"pulled version {n}: the mean weight is 0.{n}" for n in (1, 2, 3)],
+        )
 
     def test_weight_sync(self):
         require("torch")
