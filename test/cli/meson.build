@@ -45,3 +45,22 @@ foreach name, providers : quick
     )
   endforeach
 endforeach
+
+if is_variable('yonder_tool')
+  # One guide's program imports the package, so it needs the Python that the package was built for.
+  has_package = is_variable('python_package')
+  test(
+    'cli guides (default)',
+    has_package ? python3 : python,
+    args: ['-B', files('test_guides.py'), '--verbose'],
+    env: {
+      'FI_PROVIDER': '',
+      'PYTHONDONTWRITEBYTECODE': '1',
+      'PYTHONPATH': meson.project_build_root() / 'python',
+      'YONDER_APPS': meson.project_build_root() / 'apps',
+    },
+    depends: has_package ? [yonder_tool, python_package] : [yonder_tool],
+    suite: ['cli', 'default'],
+    timeout: 600,
+  )
+endif
