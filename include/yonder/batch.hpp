@@ -12,46 +12,55 @@
 
 namespace yonder {
 
-/// `size` bytes at an offset into a remote region and an offset into a local span.
+/// A contiguous range of bytes to move, given by its place at both ends.
 struct Piece {
-  std::uint64_t remote_offset = 0;
-  std::uint64_t local_offset = 0;
-  std::uint64_t size = 0;
+  std::uint64_t remote_offset = 0;  ///< Bytes from the start of the remote region.
+  std::uint64_t local_offset = 0;   ///< Bytes from the start of the local span.
+  std::uint64_t size = 0;           ///< The length in bytes.
 };
 
-/// `count` pieces like `first`, each one stride after the one before.
+/// Pieces of one size that lie at regular distances, such as a column of a matrix.
 struct Strided {
-  Piece first{};
-  std::uint64_t count = 0;
-  std::uint64_t remote_stride = 0;
-  std::uint64_t local_stride = 0;
+  Piece first{};                    ///< The first piece. The others have the same size.
+  std::uint64_t count = 0;          ///< The number of pieces.
+  std::uint64_t remote_stride = 0;  ///< Bytes from one piece's start to the next, in the region.
+  std::uint64_t local_stride = 0;   ///< The same distance in the local span.
 };
 
-/// Pieces in any of one peer's regions, which Peer::read or Peer::write moves as one transfer.
+/// A list of pieces that Peer::read or Peer::write moves as one transfer. The pieces may lie in
+/// several regions, which must all have been opened from that Peer.
 ///
-/// Adding checks the ranges and merges neighbours, so a batch is a prepared plan: use it any number
-/// of times, in either direction. A call that throws adds nothing. Changing or destroying a batch
-/// does not affect its running transfers. The local memory must stay allocated while it is in the
-/// batch. Pieces move in no fixed order, so their destinations should not overlap.
+/// Adding checks the ranges and merges neighbouring pieces, so that work is done only once: you can
+/// use a batch any number of times, for reads and for writes. A call that throws adds nothing.
+/// Changing or destroying a batch does not affect its running transfers. The local memory must stay
+/// allocated while it is in the batch. Pieces move in no fixed order, so their destinations should
+/// not overlap. While one thread changes a batch, no other thread may use it.
 class YONDER_API Batch {
  public:
   Batch() noexcept = default;
   Batch(Batch&&) noexcept = default;
   Batch& operator=(Batch&&) noexcept = default;
 
-  /// One piece: all of `local`.
+  /// Adds one piece, which pairs all of `local` with the region's bytes from `remote_offset` on.
   Batch& add(const RemoteRegion& remote, std::uint64_t remote_offset, Span local);
+  /// Adds a list of pieces. Their local offsets count from the start of `local`.
   Batch& add(const RemoteRegion& remote, Span local, std::span<const Piece> pieces);
+  /// Adds evenly spaced pieces. Their local offsets count from the start of `local`.
   Batch& add(const RemoteRegion& remote, Span local, const Strided& pieces);
-  /// Pairs page `remote_pages[i]` of the region with page `local_pages[i]` of the span.
+  /// Pairs page `remote_pages[i]` of the region with page `local_pages[i]` of `local`, for each
+  /// `i`. Page `n` is the `page_size` bytes at the offset `n * page_size`.
   Batch& add_pages(const RemoteRegion& remote, Span local, std::uint64_t page_size,
                    std::span<const std::uint64_t> remote_pages,
                    std::span<const std::uint64_t> local_pages);
-  /// An N-d array at each end, with any strides. This takes the same time and memory for any size.
-  /// A transfer whose destination has items that overlap fails with ErrorCode::invalid_argument.
+  /// Pairs the array `there` in the region with the array `here` in `local`. Both may have any
+  /// strides, and must match as ArrayLayout describes. This call takes the same time and memory for
+  /// arrays of any size. If items of the destination overlap, the transfer fails with
+  /// ErrorCode::invalid_argument.
   Batch& add(const RemoteRegion& remote, const ArrayLayout& there, Span local,
              const ArrayLayout& here);
-  /// A page is one index on an array's first axis. The pages must match as two ArrayLayouts do.
+  /// Pairs page `remote_pages[i]` of the array `there` with page `local_pages[i]` of the array
+  /// `here`. A page is all the items that share one index on the first axis. The pages of the two
+  /// arrays must match as ArrayLayout describes.
   Batch& add_pages(const RemoteRegion& remote, const ArrayLayout& there, Span local,
                    const ArrayLayout& here, std::span<const std::uint64_t> remote_pages,
                    std::span<const std::uint64_t> local_pages);
@@ -59,9 +68,10 @@ class YONDER_API Batch {
   /// Empties the batch and keeps its capacity.
   void clear() noexcept;
 
-  /// Counts the pieces after merging, and without empty ones. Pages that are picked from arrays or
-  /// from a Table are merged only if many of them are neighbours.
+  /// Returns the number of pieces after merging, without empty pieces. Pages that are picked from
+  /// arrays or from a Table are merged only if many of them are neighbours.
   [[nodiscard]] std::size_t piece_count() const noexcept;
+  /// Returns the number of bytes that one transfer of this batch moves.
   [[nodiscard]] std::uint64_t byte_count() const noexcept;
 
  private:

@@ -11,14 +11,17 @@ namespace yonder {
 class Peer;
 class RemoteRegion;
 
-/// A connect, open, list or atomic under way. It ends exactly once, by ContextOptions::timeout, and
-/// every failure is reported through it. It is waited for, cancelled and given a callback as a
-/// Transfer is. Unlike a Transfer, it runs on when this handle is destroyed.
+/// The pending result of a call whose name ends in `_async`, such as Context::connect_async.
+///
+/// The operation ends exactly once, within ContextOptions::timeout, and every failure is reported
+/// through its Future. Wait for it, cancel it or give it a callback as you would a Transfer. Unlike
+/// a transfer, the operation runs on when its handle is destroyed.
 template <typename Value>
 class Future : public Transfer {
  public:
   Future() noexcept = default;
   Future(Future&&) noexcept = default;
+  /// Lets this handle's operation run on, and takes over that of `other`.
   Future& operator=(Future&& other) noexcept {
     if (this != &other) {
       detach();
@@ -27,17 +30,19 @@ class Future : public Transfer {
     }
     return *this;
   }
+  /// Lets the operation run on, and does not wait for it.
   ~Future() { detach(); }
 
-  /// Waits for the end, and returns the result or throws.
+  /// Waits until the operation has ended, and returns its result or throws its error.
   [[nodiscard]] Value get() const {
     wait();
     return value_();
   }
 
-  /// Returns the Peer or the RemoteRegion without waiting. Transfers and other operations may be
-  /// started on it at once. They begin when it is ready, and fail with its error if it fails. Calls
-  /// that need the other side's answer, such as RemoteRegion::descriptor, wait for it.
+  /// Returns the Peer or the RemoteRegion without waiting for it to be ready. You may start
+  /// transfers and other operations on that object at once. They begin when the connection or
+  /// region is ready, and fail with this Future's error if it fails. Calls that need the other
+  /// side's answer, such as RemoteRegion::descriptor, wait for that answer.
   [[nodiscard]] Value early() const
       requires(std::is_same_v<Value, Peer> || std::is_same_v<Value, RemoteRegion>) {
     (void)error();  // An empty handle throws.

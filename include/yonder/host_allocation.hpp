@@ -8,17 +8,21 @@
 
 namespace yonder {
 
-/// Lets a language binding have an array's host memory registered once, although the language may
-/// free that memory without notice. Other programs use a Buffer or a Registration.
+/// For authors of language bindings: keeps an array's host memory registered between transfers,
+/// although the language may free that memory without notice. Other programs use a Buffer or a
+/// Registration.
 ///
-/// Transfers never find it by address, as they do a Registration. The binding checks that the
-/// memory has not moved, and then vouches for it with a Scope. So it may outlive its memory.
+/// A transfer finds a Registration by the memory's address, but never finds a HostAllocation in
+/// that way. Before each use, the binding checks that the array's memory has not moved, and then
+/// creates a Scope. So a HostAllocation may safely outlive its memory.
 class YONDER_API HostAllocation {
  public:
-  /// While it lives, the transfers that this thread starts, and the pieces that it adds to a Batch,
-  /// use the allocation's registrations for memory inside it. The allocation must outlive it.
+  /// Tells Yonder that the memory of a HostAllocation is still in place. While the Scope lives, the
+  /// transfers that this thread starts, and the pieces that it adds to a Batch, use the
+  /// allocation's registrations for memory inside the allocation.
   class YONDER_API Scope {
    public:
+    /// Begins the scope on the calling thread. `allocation` must outlive the Scope.
     explicit Scope(const HostAllocation& allocation) noexcept;
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
@@ -28,10 +32,11 @@ class YONDER_API HostAllocation {
     const std::shared_ptr<void>* outer_;
   };
 
-  /// Whether transfers on that region register host memory. This is false while it is connecting.
+  /// Returns whether transfers on `remote` register host memory, so that a HostAllocation saves
+  /// time. The answer is false while the peer is still connecting.
   [[nodiscard]] static bool helps(const RemoteRegion& remote);
 
-  /// Nothing is registered until a transfer needs it.
+  /// Notes the range of `memory`. Nothing is registered until a transfer needs it.
   explicit HostAllocation(ConstSpan memory);
   HostAllocation(HostAllocation&&) noexcept = default;
   HostAllocation& operator=(HostAllocation&&) noexcept = default;

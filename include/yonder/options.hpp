@@ -12,81 +12,97 @@
 
 namespace yonder {
 
+/// A length of time. Coarser durations, such as `std::chrono::seconds`, convert to it.
 using Duration = std::chrono::nanoseconds;
 
+/// How much a context logs. Each level includes the levels before it.
 enum class LogLevel : std::uint8_t { off = 0, error = 1, warn = 2, info = 3, debug = 4 };
 
 // This namespace names the layout of ContextOptions. A release that adds members counts it up, and
 // the library keeps a constructor of Context for each earlier layout.
 inline namespace v2 {
 
-/// An option that is left at its default takes the environment variable named beside it.
+/// The settings of a Context. An option that is left at its default takes the value of the
+/// environment variable that its description names. docs/configuration.md has the details.
 struct ContextOptions {
-  /// "HOST:PORT" to accept peers on; port 0 picks a free one. Nothing listens if this is empty.
+  /// The "HOST:PORT" on which to accept peers; port 0 picks a free port. If this is empty, the
+  /// context does not listen, and can only connect to others.
   std::string listen{};
-  /// Narrows the providers that FI_PROVIDER admits, in the same syntax: "verbs,tcp", "^sockets".
+  /// The providers that may be used, such as "verbs,tcp", or "^sockets" for all but that one. A
+  /// provider is libfabric's driver for one kind of network. This option can only narrow what the
+  /// variable FI_PROVIDER admits.
   std::string provider{};
-  /// NICs to stripe over, as libfabric names its domains ("eth1", "mlx5_0"). By default, the
-  /// RDMA NICs nearest to the memory's GPU, or else the interface that the connection to the peer
-  /// uses. YONDER_NICS, separated by commas.
+  /// The network cards to spread transfers over, by libfabric's names for them, such as "eth1" or
+  /// "mlx5_0". The default is the RDMA NICs nearest to the memory's GPU, or else the interface that
+  /// the control connection uses. Variable: YONDER_NICS, separated by commas.
   std::vector<std::string> nics{};
-  /// A secret that both peers must prove. YONDER_TOKEN.
+  /// A secret that two peers must share in order to connect. Variable: YONDER_TOKEN.
   std::string token{};
-  /// Permits listening beyond loopback without a token. YONDER_INSECURE=on.
+  /// Permits listening on an address other than loopback without a token. Variable:
+  /// YONDER_INSECURE=on.
   bool insecure = false;
-  /// Whether peers on one host bypass the provider. By default they do, unless a provider is named.
-  /// YONDER_LOCAL=on|off.
+  /// Whether peers on one host take the local path, which copies without a provider. By default
+  /// they do, unless a provider is named. Variable: YONDER_LOCAL=on or off.
   std::optional<bool> local{};
-  /// Connections and threads for large transfers, at most 16. By default half the cores, up to 8.
+  /// How many parallel connections to a peer, and threads, a large transfer may use: at most 16.
+  /// The default is half the cores, up to 8, or one for each NIC on RDMA hardware. Variable:
   /// YONDER_LANES.
   unsigned lanes = 0;
-  /// The most pinned host memory that this context stages through. It is allocated as needed.
-  /// YONDER_STAGING_LIMIT.
+  /// The most bytes of pinned host memory to use for slots, the buffers through which some paths
+  /// copy. Slots are allocated as needed. Variable: YONDER_STAGING_LIMIT.
   std::uint64_t staging_limit = std::uint64_t{256} << 20;
-  /// Pieces of a batch below this size are packed. By default it suits the provider.
-  /// YONDER_PACK_BELOW.
+  /// Pieces that have fewer bytes than this are packed: gathered into a slot and moved together.
+  /// The default depends on the provider. Variable: YONDER_PACK_BELOW.
   std::optional<std::uint64_t> pack_below{};
-  /// Notifications that may wait to be received. When that many do, or they hold 16 KiB for each
-  /// that may, their senders wait too. YONDER_NOTIFICATION_LIMIT.
+  /// How many notifications may wait for this context to receive them. The queue is also full when
+  /// it holds 16 KiB times this number. While it is full, senders wait. Variable:
+  /// YONDER_NOTIFICATION_LIMIT.
   std::uint32_t notification_limit = 4096;
-  /// The deadline of connect, accept, open, list and atomics. A transfer gets this long too, plus a
-  /// second for every 10 MB that it and the transfers queued before it move. YONDER_TIMEOUT.
+  /// How long connecting, accepting, opening, listing or an atomic may take. By default a transfer
+  /// gets this long too, plus a second for every 10 MB that it and the transfers queued before it
+  /// move. Variable: YONDER_TIMEOUT.
   Duration timeout = std::chrono::seconds(30);
-  /// A peer that is silent for this long is disconnected. YONDER_PEER_TIMEOUT.
+  /// A peer that is silent for this long is disconnected. Variable: YONDER_PEER_TIMEOUT.
   Duration peer_timeout = std::chrono::seconds(10);
-  /// How long closing a region waits for a silent peer before it disconnects that peer.
+  /// How long closing a region waits for a silent peer before it disconnects that peer. Variable:
   /// YONDER_CLOSE_TIMEOUT.
   Duration close_timeout = std::chrono::seconds(2);
-  /// YONDER_LOG=off|error|warn|info|debug. By default off, or warn when `log` is set.
+  /// How much to log. The default is LogLevel::off, or LogLevel::warn if `log` is set. Variable:
+  /// YONDER_LOG=off, error, warn, info or debug.
   std::optional<LogLevel> log_level{};
-  /// Takes log lines in place of standard error, on any thread. It must not call Yonder.
+  /// A function that takes the log's lines in place of standard error. It may be called on any
+  /// thread, and must not call Yonder.
   std::function<void(LogLevel, std::string_view)> log{};
-  /// "HOST" or "HOST:PORT" for Context::address() to return, where peers reach this context by
-  /// another address than it listens on. YONDER_ADVERTISE.
+  /// The "HOST" or "HOST:PORT" for Context::address to return. Set it if peers reach this context
+  /// at another address than it listens on, as behind NAT. Variable: YONDER_ADVERTISE.
   std::string advertise{};
-  /// The ports that providers listen on, such as "7472-7487" or "7472". By default, any free ones.
-  /// YONDER_DATA_PORTS.
+  /// The ports that providers listen on, such as "7472-7487" or "7472". By default they take any
+  /// free ports. Variable: YONDER_DATA_PORTS.
   std::string data_ports{};
-  /// Makes a connection fail where it would use no RDMA NIC. YONDER_REQUIRE_RDMA=on.
+  /// Makes a connection fail if it would use no RDMA NIC. Variable: YONDER_REQUIRE_RDMA=on.
   bool require_rdma = false;
-  /// A directory that containers on one host share. Peers that both name it take the local path for
-  /// GPU memory although their PID namespaces differ. YONDER_LOCAL_DIRECTORY.
+  /// A directory that containers on one host share. Two peers that both name it take the local path
+  /// for GPU memory, although their PID namespaces differ. Variable: YONDER_LOCAL_DIRECTORY.
   std::string local_directory{};
 };
 
 }  // namespace v2
 
+/// The settings of one read, write or notification.
 struct TransferOptions {
-  /// The transfer ends with ErrorCode::timed_out this long after it starts.
+  /// If the transfer has not ended this long after the call that started it, it fails with
+  /// ErrorCode::timed_out. ContextOptions::timeout describes the default.
   std::optional<Duration> timeout{};
-  /// When false, a transfer whose Path would have a reason fails with ErrorCode::fallback_refused.
+  /// If this is false, the transfer fails with ErrorCode::fallback_refused instead of taking a
+  /// fallback. A fallback is a slower path, which Path::reason would explain.
   bool allow_fallback = true;
-  /// The transfer begins once the work that is now on this stream has finished. The call itself
-  /// does not wait, and the time-out runs meanwhile.
+  /// The transfer begins once the work that is in this GPU stream at the call has finished. The
+  /// call itself does not wait. The wait counts towards the transfer's time-out.
   std::optional<GpuStream> after{};
-  /// Up to 1 MiB that the owner receives once all the data is in place, or has been read. The
-  /// transfer is done once the owner has queued them. If it fails, the owner has received nothing,
-  /// unless the connection was lost just then. The failure is also logged, as a warning.
+  /// A notification of up to 1 MiB. The owner receives it once all the data has been written or
+  /// read, and the transfer is done once the owner has queued it. If the transfer fails, the owner
+  /// has received no notification, unless the connection was lost just then. Such a failure is also
+  /// logged as a warning.
   std::optional<std::string> notify{};
 };
 

@@ -12,74 +12,93 @@
 
 namespace yonder {
 
+/// Whether a transfer is still running, has succeeded or has failed.
 enum class Status : std::uint8_t { pending = 0, done = 1, failed = 2 };
 
-/// What the application knows of the kernels that it launches while a stream waits for a transfer.
+/// What the application promises Transfer::wait_in about the kernels that it launches while the
+/// stream waits.
 enum class Kernels : std::uint8_t {
-  may_be_new = 0,
-  loaded = 1,  ///< Each of them has been launched before.
+  may_be_new = 0,  ///< A kernel may be launched for the first time.
+  loaded = 1,      ///< Each kernel has been launched before.
 };
 
 /// Where a transfer's time went, from the call that started it to its end.
 struct Times {
-  /// The wait for the connection, a stream, registration or other transfers.
+  /// The time before the first bytes moved. The transfer waited for the connection, a stream,
+  /// registration or other transfers.
   Duration queued{};
-  /// From its first bytes on, with its notification.
+  /// The time from the first bytes to the end, including that of any notification.
   Duration moving{};
 };
 
-/// A read, write or notification under way. It ends exactly once, and every failure, a bad range
-/// included, is reported through it.
+/// A read, write or notification that runs in the background. It ends exactly once, as done or as
+/// failed. Every failure, even a bad range, is reported through this handle, and is not thrown by
+/// the call that starts the transfer.
 ///
-/// Done means there: after a read, the CPU and kernels on any stream see the bytes; after a write,
-/// the owner and other processes do. Once it has ended, in whatever way, the local memory is not
-/// touched again. A failed transfer may have moved some of its bytes, but a failed write never
-/// undoes one that began later. Transfers are not otherwise ordered among themselves.
+/// Once a read is done, the processor and kernels on any stream see its bytes. Once a write is
+/// done, the owner and all other processes see its bytes. Once a transfer has ended, in whatever
+/// way, Yonder does not touch its local memory again.
+///
+/// A failed transfer may have moved some of its bytes, but a failed write never undoes a write that
+/// began later. Apart from that, transfers take effect in no fixed order. docs/failures.md has the
+/// limits of these promises.
 class YONDER_API Transfer {
  public:
-  /// `error` is null if the transfer succeeded.
+  /// The function that on_end() takes. `error` is null if the transfer succeeded.
   using Callback = std::function<void(const Error* error)>;
 
   Transfer() noexcept = default;
   Transfer(Transfer&&) noexcept = default;
+  /// Ends this handle's transfer as the destructor does, and takes over that of `other`.
   Transfer& operator=(Transfer&& other) noexcept;
-  /// Cancels a pending transfer and waits for its end, unless it was detached.
+  /// Cancels the transfer if it is pending, and waits for its end. Use detach() to avoid that.
   ~Transfer();
 
-  /// Waits for the end, and throws if it failed.
+  /// Waits until the transfer has ended, and throws its Error if it failed.
   void wait() const;
-  /// The same, but ends the transfer with ErrorCode::timed_out after `timeout`.
+  /// Like wait(), but makes the transfer fail with ErrorCode::timed_out if it is still pending
+  /// after `timeout`.
   void wait(Duration timeout) const;
-  /// Waits at most `patience`, and leaves the transfer running. Failure is returned, not thrown.
+  /// Waits at most `patience` for the end, and returns the status. A pending transfer runs on, and
+  /// a failure is not thrown.
   [[nodiscard]] Status wait_for(Duration patience) const;
-  /// Makes later work on `stream` wait for the end. A failure releases the stream too, so look at
-  /// status() before trusting what that work made of the bytes.
+  /// Makes later work in a GPU stream wait until the transfer has ended, without blocking the
+  /// caller if that is safe. Returns false if it blocked the caller until the end instead. A
+  /// failure releases the stream too, so check status() before you trust the results of that work.
   ///
-  /// While a stream waits, the GPU's driver stalls all copies, and so this transfer until it times
-  /// out, if the application frees GPU or pinned memory, creates streams, or loads a kernel. By
-  /// default a kernel is loaded at its first launch. So unless `kernels` or
-  /// CUDA_MODULE_LOADING=EAGER rules that out, this call does the waiting itself and returns false.
-  /// It does the same while another stream of that GPU waits, where shm takes GPU memory, and where
-  /// the stream might share a hardware queue with Yonder's: see the guide.
+  /// While a stream waits, do not free GPU or pinned memory, create a stream or load a kernel. The
+  /// GPU's driver would stall all copies, and so this transfer, until the transfer times out.
+  ///
+  /// The call blocks the caller in these cases:
+  /// - A kernel might be loaded, which by default happens at its first launch. Rule that out with
+  ///   Kernels::loaded or with CUDA_MODULE_LOADING=EAGER.
+  /// - Another stream of that GPU is waiting already.
+  /// - The provider is shm, and takes GPU memory.
+  /// - The stream might share a hardware queue with Yonder's streams. docs/guide.md says when.
   bool wait_in(GpuStream stream, Kernels kernels = Kernels::may_be_new) const;
 
+  /// Returns the status at this moment, without waiting.
   [[nodiscard]] Status status() const noexcept;
-  /// Returns the error once the status is failed.
+  /// Returns the transfer's error, or nothing if the transfer is pending or done.
   [[nodiscard]] std::optional<Error> error() const;
   /// Returns how the bytes travelled. The answer is complete once the transfer has ended.
   [[nodiscard]] Path path() const;
-  /// Both are zero until the transfer has ended, and for a Future.
+  /// Returns how long the transfer waited and moved. Both times are zero until the transfer has
+  /// ended, and always for a Future.
   [[nodiscard]] Times times() const;
 
-  /// Asks for an early end, and returns at once. The local memory is in use until that end, which
-  /// is ErrorCode::cancelled unless the transfer was already finishing.
+  /// Asks the transfer to end early, and returns at once. The local memory stays in use until the
+  /// transfer has ended. It fails with ErrorCode::cancelled, unless it was already finishing.
   void cancel() const;
-  /// Sets the one callback. It runs after the end, on the context's callback thread, or right here
-  /// if the transfer has ended. It may call Yonder. What it throws is logged and dropped.
+  /// Has `callback` called once the transfer has ended. A transfer takes only one callback. It runs
+  /// on the context's callback thread, or inside this call if the transfer has ended already. The
+  /// callback may call Yonder. An exception that it throws is logged and dropped.
   void on_end(Callback callback) const;
-  /// Has Context::take_ended give `tag` after the end, for event loops. A transfer takes one tag.
+  /// Makes Context::take_ended return `tag` once the transfer has ended, so that an event loop can
+  /// watch many transfers. A transfer takes only one tag.
   void report_end(std::uint64_t tag) const;
-  /// Lets the transfer run on without this handle, which becomes empty.
+  /// Lets the transfer run on without this handle, which becomes empty. The local memory must still
+  /// stay allocated until the transfer has ended.
   void detach() noexcept;
 
  private:

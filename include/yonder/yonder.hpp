@@ -1,11 +1,17 @@
 #pragma once
 
-/// Yonder: one-sided access to another process's host or GPU memory.
+/// @namespace yonder
+/// Yonder's C++20 interface, for reading and writing another process's host or GPU memory.
 ///
-/// Every call is thread-safe, except moving, assigning or destroying the object that another
-/// thread is using, and changing a Batch or a Table. Handles are move-only and may be destroyed in
-/// any order. Failures are thrown as yonder::Error. A moved-from handle throws
-/// ErrorCode::invalid_argument.
+/// Include `<yonder/yonder.hpp>`, and start with a Context. An owner calls Context::expose. An
+/// initiator calls Context::connect, Peer::open, RemoteRegion::read and Transfer::wait.
+///
+/// - Every call is thread-safe, with two exceptions. Do not move, assign or destroy an object that
+///   another thread is using, and do not change a Batch or a Table that another thread is using.
+/// - Handles, such as Context, Peer and Transfer, can be moved but not copied. They may be
+///   destroyed in any order. Using a moved-from handle throws ErrorCode::invalid_argument.
+/// - Every failure is thrown as an Error. "Throws ErrorCode::not_found" means an Error with that
+///   code.
 
 #include "yonder/batch.hpp"
 #include "yonder/context.hpp"
