@@ -1,4 +1,17 @@
-"""One-sided access to another process's GPU or host memory."""
+"""Reads and writes another process's GPU or host memory.
+
+Start with a `Context`. The owner of some memory calls `Context.expose`. Another process calls
+`Context.connect`, `Peer.open`, `RemoteRegion.read` and `Transfer.wait`.
+
+- An *array* is a PyTorch tensor or untyped storage, a `Buffer`, a `Pointer`, or any object with the
+  buffer protocol, DLPack or the CUDA array interface, such as a NumPy or CuPy array. Yonder uses it
+  in place.
+- Times are in seconds. When a `timeout` runs out, the operation fails with `DeadlineError`. When a
+  `patience` runs out, only the waiting stops; a patience of None never runs out.
+- Threads may share every object. Waits release the GIL.
+- Yonder reports its failures as an `Error`, whose `code` names the cause.
+- Every object with a ``close`` method is a context manager.
+"""
 
 from yonder._batches import Batch, Table
 from yonder._context import Access, Context

@@ -43,7 +43,13 @@ class _Holder:
 
 
 class Batch(_Holder):
-    """Pieces of one peer's regions, for `Peer.read` or `Peer.write`. It can be used many times."""
+    """A list of pieces that `Peer.read` or `Peer.write` moves as one transfer.
+
+    The pieces may lie in several regions of one peer. You can use a batch any number of times, for
+    reads and for writes, and changing it does not affect its running transfers. It keeps its local
+    arrays alive. Pieces move in no fixed order, so their destinations should not overlap. Each
+    method that adds returns the batch, and `len(batch)` counts the pieces.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -68,7 +74,7 @@ class Batch(_Holder):
         return self
 
     def add(self, remote: RemoteArray, local: object, offset: int | None = None) -> "Batch":
-        """One array, as in `RemoteRegion.read`."""
+        """Pairs a region or slice with a local array, under the rules of `RemoteRegion.read`."""
         array = resolve(local, "the local memory")
         there = remote._end_for(array, offset)
         return self._add(self._core.add, remote, local, array, there, array)
@@ -83,8 +89,10 @@ class Batch(_Holder):
     ) -> "Batch":
         """Pairs page `remote_pages[i]` of a region or slice with page `local_pages[i]` of `local`.
 
-        The numbers are arrays, tensors or lists. By default a page is `local[i]`, and the region's
-        must be alike; `page_size` gives it in bytes instead.
+        The page numbers are lists, or arrays or tensors of int32 or int64. By default page `n` is
+        `local[n]` or `remote[n]`, and both must have the same dtype and shape. With a `page_size`,
+        page `n` is instead that many bytes at the offset `n * page_size`; `remote` must then be a
+        whole region, and `local` must be contiguous.
         """
         read = resolve if page_size is None else resolve_contiguous
         array = read(local, "the local memory")
@@ -101,7 +109,10 @@ class Batch(_Holder):
         return self._add(add_pages, _whole(remote), local, array, array, size, theirs, ours)
 
     def add_pieces(self, remote: RemoteRegion, local: object, pieces: Any) -> "Batch":
-        """Each row of `pieces` is a remote offset, a local offset and a size, in bytes."""
+        """Adds a piece for each row of `pieces`: a remote offset, a local offset and a size.
+
+        All three are in bytes. `local` must be contiguous.
+        """
         array = resolve_contiguous(local, "the local memory")
         numbers = resolve_records(pieces, "pieces", 3)
         return self._add(self._core.add_pieces, _whole(remote), local, array, array, numbers)
@@ -118,24 +129,30 @@ class Batch(_Holder):
         remote_offset: int = 0,
         local_offset: int = 0,
     ) -> "Batch":
-        """`count` pieces of `size` bytes, each one stride after the one before."""
+        """Adds `count` pieces of `size` bytes that lie at regular distances.
+
+        The first piece starts at the two offsets. Each further piece starts one stride after the
+        start of the piece before. All are in bytes, and `local` must be contiguous.
+        """
         array = resolve_contiguous(local, "the local memory")
         values = remote_offset, local_offset, size, count, remote_stride, local_stride
         numbers = [unsigned(value, "a size, count, offset or stride") for value in values]
         return self._add(self._core.add_strided, _whole(remote), local, array, array, numbers)
 
     def clear(self) -> None:
+        """Empties the batch, and drops its references to the local arrays."""
         with self._lock:
             self._core.clear()
             self._arrays, self._shares_arrays = LocalArrays(), False
 
     def __len__(self) -> int:
-        """The pieces, after merging."""
+        """Returns the number of pieces after neighbouring pieces have been merged."""
         with self._lock:
             return self._core.piece_count()
 
     @property
     def size(self) -> int:
+        """The number of bytes that one transfer of this batch moves."""
         with self._lock:
             return self._core.byte_count()
 
@@ -155,10 +172,12 @@ def _strided_run(
 
 
 class Table(_Holder):
-    """Numbered entries in one peer's regions and in local arrays, such as all pages of two caches.
+    """Two numbered lists of entries, remote and local, from which `select` makes batches quickly.
 
-    Prepare it once. Each request then gives `select` two arrays of indices. Both sides number their
-    entries from 0, in the order of adding.
+    The entries might be the pages of every layer of two KV caches. The remote entries must all lie
+    in one peer's regions. Prepare the table once; each request then gives only two arrays of
+    indices. Each list numbers its entries from 0, in the order of adding. Adding does the slow
+    work, such as registering memory, so it can block. The table keeps its local arrays alive.
     """
 
     def __init__(self) -> None:
@@ -166,7 +185,10 @@ class Table(_Holder):
         self._core = _core.Table()
 
     def add(self, remote: RemoteArray, local: object) -> "Table":
-        """Adds each `remote[i]` and each `local[i]`. They are alike, but need not be as many."""
+        """Adds each `remote[i]` as a remote entry, and each `local[i]` as a local entry.
+
+        The entries must have the same dtype and shape on both sides, but their numbers may differ.
+        """
         array = resolve(local, "the local memory")
         core, there = remote._region._opened_core(), remote._pages_for(array)
         with self._lock:
@@ -184,10 +206,11 @@ class Table(_Holder):
         stride: int | None = None,
         offset: int = 0,
     ) -> "Table":
-        """Adds each `remote[i]`, or entries that are given in bytes.
+        """Adds remote entries only. By default, each `remote[i]` becomes an entry.
 
-        Those are either rows of an offset and a size, or `count` entries of `size` bytes, each one
-        `stride` after the one before.
+        For a whole region, you can instead give the entries in bytes, in one of two ways. `entries`
+        has a row of an offset and a size for each entry. Or there are `count` entries of `size`
+        bytes, which start at `offset` and lie `stride` apart, by default without gaps.
         """
         run = _strided_run(entries, size, count, stride, offset)
         core = (
@@ -210,7 +233,7 @@ class Table(_Holder):
         stride: int | None = None,
         offset: int = 0,
     ) -> "Table":
-        """Like `add_remote`, for this side."""
+        """Adds local entries only, which are given as for `add_remote`."""
         run = _strided_run(entries, size, count, stride, offset)
         read = resolve if run is None and entries is None else resolve_contiguous
         array = read(local, "the local memory")
@@ -224,18 +247,20 @@ class Table(_Holder):
 
     @property
     def remote_count(self) -> int:
+        """The number of remote entries, which is the index that the next one will get."""
         with self._lock:
             return self._core.remote_count()
 
     @property
     def local_count(self) -> int:
+        """The number of local entries, which is the index that the next one will get."""
         with self._lock:
             return self._core.local_count()
 
     def select(self, remote_indices: object, local_indices: object) -> Batch:
-        """Pairs the remote entry `remote_indices[i]` with the local entry `local_indices[i]`.
+        """Returns a batch that pairs the entries `remote_indices[i]` and `local_indices[i]`.
 
-        The indices are arrays, tensors or lists. They may change once this has returned.
+        The indices are arrays, tensors or lists. You may change them once this call has returned.
         """
         dtypes = (*INDEX_INTEGERS, "uint32")
         theirs = resolve_numbers(remote_indices, "remote_indices", dtypes)

@@ -1,4 +1,4 @@
-"""One participant."""
+"""The context, from which every other object comes."""
 
 import asyncio
 import atexit
@@ -43,10 +43,14 @@ def _create(options: dict[str, Any], relay: Relay | None) -> _core.Context:
 
 
 class Context(Closing):
-    """Exposes arrays, connects to peers, and serves them on threads of its own until it is closed.
+    """One instance of Yonder, which exposes arrays and connects to peers.
 
-    The options are those of docs/configuration.md, with times in seconds. `logger` gets the
-    library's log, at the level that it has now, in place of YONDER_LOG and standard error.
+    A context serves its peers on threads of its own until it is closed, which happens at exit at
+    the latest. To accept connections, give `listen` as "HOST:PORT"; port 0 picks a free port.
+    docs/configuration.md describes the other options, and their environment variables.
+
+    `logger` receives Yonder's log in place of standard error. Its level at this call takes the
+    place of YONDER_LOG.
     """
 
     def __init__(
@@ -84,11 +88,13 @@ class Context(Closing):
         self._exposed: set[Region] = set()
         self._receivers: dict[asyncio.AbstractEventLoop, set[asyncio.Event]] = {}
         self.address = self._core.address()
+        """The "HOST:PORT" that peers give to `connect`, or "" if the context does not listen."""
         self.identity = self._core.identity()
+        """The random number that identifies this context. Peers see it as `Peer.identity`."""
         _open_contexts.add(self)
 
     def close(self) -> None:
-        """Ends its transfers, connections and regions."""
+        """Ends the context's transfers, and closes its connections and regions."""
         for loop, receivers in list(self._receivers.items()):
             for receiver in list(receivers):
                 if not loop.is_closed():
@@ -102,12 +108,20 @@ class Context(Closing):
         _open_contexts.discard(self)
 
     def allocate(self, size: int, memory: str = "host") -> Buffer:
-        """`memory` is "host", "cuda[:N]", "hip[:N]", "sim" or "auto"."""
+        """Allocates `size` bytes that take the fastest paths. Their contents are unspecified.
+
+        `memory` is "host", "cuda[:N]", "hip[:N]", "sim" for the simulated GPU, or "auto" for the
+        first GPU if there is one and otherwise the host.
+        """
         memory = parse_memory(memory)
         return Buffer(self._core.allocate(unsigned(size, "the size"), memory), size, memory, True)
 
     def register_memory(self, array: object) -> Registration:
-        """Optional: keeps the array registered, so that transfers skip that cost."""
+        """Registers an array with the NICs until the result is closed.
+
+        Registering lets a NIC reach the memory, and is slow. This call is optional: without it, a
+        transfer registers the array itself if the provider demands that.
+        """
         found = resolve(array, "the array")
         return Registration(self._core.register(found.extent), found.keeper)
 
@@ -119,9 +133,14 @@ class Context(Closing):
         *,
         metadata: bytes | str | None = None,
     ) -> Region:
-        """Lets peers reach the array's live bytes, with its dtype, shape and strides.
+        """Lets peers open the array as `name`, and read or write it as `access` allows.
 
-        They find `metadata`, which may have some 900 bytes, in the region's descriptor.
+        Peers see the array's live bytes, never a copy, along with its dtype, shape and strides. The
+        region keeps the array alive, and stays exposed until the region or the context is closed.
+        This call first waits for the work in the array's GPU stream. Kernels in other streams must
+        have finished.
+
+        `metadata` is up to about 900 bytes of your own. Peers find it in `RemoteRegion.metadata`.
         """
         if array is None:
             raise ArgumentError(f"cannot use {name!r}: it is None")
@@ -135,10 +154,10 @@ class Context(Closing):
         prefix: str = "",
         metadata: bytes | str | Mapping[str, bytes | str] | None = None,
     ) -> Regions:
-        """Exposes each tensor of a `state_dict` as `prefix + key`: all of them, or none.
+        """Exposes each array of a mapping, such as a `state_dict`, under the name `prefix + key`.
 
-        It first waits for the arrays' streams. Other kernels must have finished. Entries that are
-        None are left out. `metadata` is either the same for all, or given by key.
+        The rules of `expose` apply. If this call raises, it exposes nothing. Entries that are None
+        are left out. `metadata` is either one value for all regions, or a mapping by key.
         """
         if access not in _RIGHTS:
             raise ArgumentError(f"access is {access!r}; use one of {', '.join(_RIGHTS)}")
@@ -171,10 +190,14 @@ class Context(Closing):
         )
 
     def connect(self, address: str, timeout: float | None = None) -> Peer:
+        """Connects to the context that listens at "HOST:PORT", and waits until that is done.
+
+        The default `timeout` is the context's.
+        """
         return self.connect_async(address, timeout).wait()
 
     def connect_async(self, address: str, timeout: float | None = None) -> Opening[Peer]:
-        """Like `connect`, but returns at once. Cancelling it closes the connection."""
+        """Like `connect`, but returns at once. Cancelling the result closes the connection."""
         running = self._running
         return Opening(
             self._core.connect(address, timeout),
@@ -182,7 +205,11 @@ class Context(Closing):
         )
 
     def accept(self, timeout: float | None = None) -> Peer:
-        """The next peer that connected. Peers are served whether or not they are accepted."""
+        """Waits for the next peer that has connected to this context, and returns it.
+
+        Without a `timeout`, it waits for ever. Peers are served whether or not you accept them.
+        Call this only to open a peer's regions, to notify the peer, or to watch its connection.
+        """
         for patience in wait_intervals(timeout):
             try:
                 return Peer(self._core.accept(patience), self._running)
@@ -191,13 +218,14 @@ class Context(Closing):
         raise DeadlineError(f"no peer connected to {self.address} within {timeout} s", "timed_out")
 
     def receive(self, patience: float | None = None) -> Notification | None:
-        """The oldest notification, or None if none comes within that many seconds."""
+        """Takes the oldest notification, or returns None if none comes within `patience`."""
         for part in wait_intervals(patience):
             if received := self._core.receive(part):
                 return Notification(Peer(received[0], self._running), received[1])
         return None
 
     async def receive_async(self) -> Notification:
+        """Takes the oldest notification, and waits for one without blocking asyncio's loop."""
         loop, readable = asyncio.get_running_loop(), asyncio.Event()
         descriptor = self._core.event_fd()
         # A loop has one reader for each descriptor, so its tasks share that.
@@ -219,10 +247,12 @@ class Context(Closing):
     def on_notification(
         self, callback: Callable[[Notification], object], prefix: bytes | str = b""
     ) -> None:
-        """Sets the one callback that receives them all, on a thread of its own.
+        """Has `callback` receive the notifications, in order, on a thread that Yonder starts.
 
-        With a `prefix`, it gets only the later ones that begin so, and they reach nothing else.
-        Each prefix can have a callback, so a library can share the application's context.
+        With a `prefix`, the callback gets only those later notifications that begin with the
+        prefix, and they reach neither `receive` nor another callback. So a library can share the
+        application's context. A context takes one callback without a prefix, and one for each
+        prefix. No prefix may begin with another.
         """
         running = self._running
         self._core.on_notification(
@@ -230,14 +260,19 @@ class Context(Closing):
         )
 
     def counters(self) -> Counters:
+        """Returns the totals of this context's transfers with all peers, past and present."""
         return Counters(*self._core.counters())
 
     def metrics(self) -> str:
-        """Prometheus text on both roles. `yonder.prometheus` gives it to prometheus_client."""
+        """Returns this context's metrics, as initiator and as owner, in Prometheus's text format.
+
+        `yonder.prometheus.Collector` passes them to prometheus_client.
+        """
         return self._core.metrics()
 
     @property
     def staging_bytes(self) -> int:
+        """The bytes of pinned host memory allocated for slots, through which some paths copy."""
         return self._core.staging_bytes()
 
 

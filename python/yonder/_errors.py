@@ -2,7 +2,12 @@
 
 
 class Error(Exception):
-    """`code` is the library's stable name for the cause, such as "out_of_range"."""
+    """The base class of Yonder's exceptions. Its text gives the cause and any remedy.
+
+    Its attribute `code` is the stable name of the cause, such as "out_of_range". Test the code in a
+    program, and not the text. A failure that fits no subclass, such as "cancelled", is a plain
+    Error. Errors can be pickled.
+    """
 
     def __init__(self, message: str, code: str = "invalid_argument") -> None:
         super().__init__(message)
@@ -13,7 +18,11 @@ class Error(Exception):
 
 
 class ArgumentError(Error, ValueError):
-    """invalid_argument, out_of_range, already_exists, limit_exceeded or unsupported."""
+    """Yonder cannot do what the call asks for. This is also a ValueError.
+
+    Its code is "invalid_argument", "out_of_range", "already_exists", "limit_exceeded" or
+    "unsupported". If it comes from indexing a region, it is an IndexError too.
+    """
 
 
 class BadIndexError(ArgumentError, IndexError):
@@ -21,19 +30,32 @@ class BadIndexError(ArgumentError, IndexError):
 
 
 class NotFoundError(Error, LookupError):
-    """not_found or region_closed."""
+    """The owner has no such region, or has closed it. This is also a LookupError.
+
+    Its code is "not_found" or "region_closed".
+    """
 
 
 class AccessError(Error, PermissionError):
-    """access_denied or authentication_failed."""
+    """The region forbids the operation, or the peers' tokens differ.
+
+    This is also a PermissionError. Its code is "access_denied" or "authentication_failed".
+    """
 
 
 class PeerError(Error, ConnectionError):
-    """The peer cannot be reached or understood, or is gone."""
+    """The peer cannot be reached or understood, or is gone. This is also a ConnectionError.
+
+    Its code is "connection_refused", "unreachable", "no_provider", "incompatible_peer" or
+    "disconnected".
+    """
 
 
 class DeadlineError(Error, TimeoutError):
-    """timed_out."""
+    """The operation did not finish in time. This is also a TimeoutError.
+
+    Its code is "timed_out".
+    """
 
 
 _KINDS = {

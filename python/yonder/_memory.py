@@ -42,8 +42,11 @@ class _Bytes(Closing):
         self._keeper: object = keeper
         self._writable = writable
         self.address = keeper.address()
+        """The address of the first byte, or 0 if there is no memory."""
         self.size = size if self.address else 0
+        """The length in bytes."""
         self.memory = memory
+        """Where the bytes live, such as "host" or "cuda:0"."""
 
     def _as_array(self) -> Array:
         if self._keeper is None or not self.address:
@@ -51,7 +54,10 @@ class _Bytes(Closing):
         return plain_bytes(self.address, self.size, self._writable, self._keeper)
 
     def view(self) -> memoryview:
-        """Host memory, for numpy.frombuffer or torch.frombuffer. It keeps the bytes allocated."""
+        """Returns a view of the bytes, for `numpy.frombuffer` or `torch.frombuffer`.
+
+        This works only for host memory. The view keeps the bytes allocated.
+        """
         if self.memory != "host":
             raise ArgumentError(f"the processor cannot touch {self.memory} memory; use yonder.copy")
         array = self._as_array()
@@ -67,31 +73,43 @@ class _Bytes(Closing):
         return {"version": 3, "shape": array.shape, "typestr": "|u1", "data": (self.address, False)}
 
     def close(self) -> None:
-        """The memory goes once no region, transfer or view uses it."""
+        """Gives up this handle. The memory is released once no region, transfer or view uses it."""
         self._keeper = None
 
 
 class Buffer(_Bytes):
-    """From `Context.allocate`. It is registered once, and takes the fastest paths."""
+    """Host or GPU memory from `Context.allocate`, for use wherever an array is.
+
+    It is registered only once, and takes the fastest paths. To reach its bytes, use `view` for host
+    memory, the CUDA array interface for CUDA or HIP memory, or `copy` for any kind.
+    """
 
 
 class Mapping(_Bytes):
-    """From `RemoteRegion.map`. It is false if there is no mapping, and `reason` then says why."""
+    """The result of `RemoteRegion.map`: a peer's region in this process's address space.
+
+    The object is false if the region could not be mapped. Otherwise you reach its bytes as those of
+    a `Buffer`. Once the region is closed or its owner is gone, their values are unspecified.
+    """
 
     def __init__(self, keeper: _core.Mapping, size: int, memory: str, writable: bool) -> None:
         super().__init__(keeper, size, memory, writable)
         self.reason = keeper.reason()
+        """Why the region could not be mapped, or "" if it was mapped."""
 
     def __bool__(self) -> bool:
         return bool(self.address)
 
 
 class Pointer:
-    """`size` bytes at a raw address, for use wherever an array is. It has no stream.
+    """Stands for `size` bytes at a raw `address`, for use wherever an array is.
 
-    `memory` is such as "host" or "cuda:0", or a torch.device, and is checked. With None, Yonder
-    finds it out. The bytes must stay allocated while they are in use. If `keeper` is given, Yonder
-    keeps that alive for as long.
+    `memory` says where the bytes live, as a name such as "host" or "cuda:0" or as a torch.device.
+    Yonder checks that claim, or finds out for itself if `memory` is None. A pointer has no GPU
+    stream, so by default a transfer waits for no kernel.
+
+    The bytes must stay allocated while Yonder uses them. Yonder keeps the object `keeper` alive for
+    that long, so pass the object that owns the bytes.
     """
 
     def __init__(
@@ -122,13 +140,14 @@ class Pointer:
 
 
 class Registration(Closing):
-    """From `Context.register`."""
+    """The result of `Context.register_memory`. It keeps the array registered, and alive."""
 
     def __init__(self, core: _core.Registration, keeper: object) -> None:
         # A tuple lets go of its last item first.
         self._held = keeper, core
 
     def close(self) -> None:
+        """Ends the registration, and drops the reference to the array."""
         core = self._held[1]
         core.close()
         self._held = None, core
@@ -242,13 +261,17 @@ def call_with_kept_registration(
 
 
 def available_memory() -> list[str]:
-    """Such as ["host", "cuda:0", "sim"]."""
+    """Returns the kinds of memory that this process can use, such as ["host", "cuda:0", "sim"]."""
     prefer_bundled_hip()
     return _core.available_memory()
 
 
 def copy(to: object, source: object) -> None:
-    """Copies between any two kinds of memory. Kernels that use either must have finished."""
+    """Copies between two contiguous arrays of this process, in any kinds of memory.
+
+    It returns when the bytes are there. `to` must be at least as large as `source`, and kernels
+    that use either array must have finished.
+    """
     target = resolve_contiguous(to, "the destination", True)
     origin = resolve_contiguous(source, "the source")
     _core.copy(target.extent, origin.extent)

@@ -26,7 +26,7 @@ def wait_intervals(timeout: float | None) -> Iterator[float]:
 
 
 class Operation(Closing):
-    """It ends exactly once, by its deadline. Leaving a `with` block cancels it if it is pending."""
+    """The base of Transfer and Future: background work that ends exactly once, by its deadline."""
 
     _callbacks: list[Callable[[Any], object]] | None = None
     _has_succeeded = False
@@ -43,14 +43,17 @@ class Operation(Closing):
         return lock
 
     def done(self) -> bool:
-        """Whether it has ended, in whatever way."""
+        """Returns whether the operation has ended, with success or with an `error`."""
         if self._core.done():
             self._keeper = None
             return True
         return False
 
     def wait_for(self, patience: float | None) -> bool:
-        """Whether it ends within that many seconds. It is left running if not."""
+        """Waits at most `patience` for the end, and returns whether the operation has ended.
+
+        A pending operation runs on. A failure is not raised, so check `error`.
+        """
         return any(map(self._core.wait_for, wait_intervals(patience))) and self.done()
 
     def _wait(self, timeout: float | None) -> None:
@@ -62,18 +65,28 @@ class Operation(Closing):
 
     @property
     def error(self) -> Error | None:
+        """Why the operation failed, or None if it is pending or has succeeded."""
         return None if self._has_succeeded else self._core.error()
 
     def cancel(self) -> None:
-        """Asks for an early end, and returns at once."""
+        """Asks the operation to end early, and returns at once.
+
+        A transfer's arrays stay in use until it has ended. The operation fails with the code
+        "cancelled", unless it was already finishing.
+        """
         self._core.cancel()
 
     def close(self) -> None:
+        """Cancels the operation if it is pending, and waits for its end."""
         self.cancel()
         self.wait_for(None)
 
     def on_end(self, callback: Callable[[Any], object]) -> None:
-        """Calls it with this object after the end: on Yonder's callback thread, or here."""
+        """Calls `callback` with this object once the operation has ended.
+
+        The callback runs on Yonder's callback thread, or inside this call if the operation has
+        ended already. You may add several callbacks.
+        """
         with self._lock:
             ended, first = self.done(), self._callbacks is None
             if not ended:
@@ -112,7 +125,11 @@ class Operation(Closing):
 
 
 class Future(Operation, Generic[Value]):
-    """A connect, open, list or atomic under way. `await` it, or call `wait`, for its result."""
+    """The pending result of a call such as `Peer.open_all_async`.
+
+    Use `await` or `wait` to get the result. The operation ends exactly once, within the context's
+    `timeout`. Leaving a `with` block cancels the operation if it is pending.
+    """
 
     def __init__(self, core: _core.Future, convert: Callable[[Any], Value]) -> None:
         super().__init__(core.operation)
@@ -126,7 +143,10 @@ class Future(Operation, Generic[Value]):
         return self._results[0]
 
     def wait(self, timeout: float | None = None) -> Value:
-        """Returns its result or raises. After `timeout` seconds, it ends with a DeadlineError."""
+        """Waits until the operation has ended, and returns its result or raises its error.
+
+        An operation that is still pending after `timeout` fails with `DeadlineError`.
+        """
         self._wait(timeout)
         return self._result()
 
@@ -136,15 +156,16 @@ class Future(Operation, Generic[Value]):
 
 
 class Opening(Future[Value]):
-    """The Future of a Peer or a RemoteRegion, which can be used before it is ready."""
+    """The `Future` of a `Peer` or a `RemoteRegion`, whose result you can use before it is ready."""
 
     def __init__(self, core: _core.Future, make: Callable[[Any, Operation], Value]) -> None:
         # The result gets an Operation of its own, because a cycle would keep the connection open.
         super().__init__(core, lambda handle: make(handle, Operation(core.operation)))
 
     def early(self) -> Value:
-        """Returns the result without waiting.
+        """Returns the peer or the region without waiting for it to be ready.
 
-        What is started on it begins once it is ready, and fails with its error if it fails.
+        An operation that you start on that object begins once the object is ready. If connecting or
+        opening fails, that operation fails with the same error.
         """
         return self._result()

@@ -17,17 +17,23 @@ from yonder._transfers import AT_ONCE, RunningTransfers, Succeeded, Transfer, op
 
 @dataclass(frozen=True)
 class Counters:
-    """Of the transfers that this side started and that have ended. Times are in seconds."""
+    """Totals of the transfers that this side has started and that have ended."""
 
     by_route: dict[str, tuple[int, int]]
-    """Transfers and bytes."""
+    """For each route, such as "direct", the number of successful transfers and their bytes."""
     failed: int
+    """The number of failed transfers, including those that timed out or were cancelled."""
     total_latency: float
+    """The sum of the successful transfers' times from start to end, in seconds."""
     max_latency: float
+    """The longest time that a successful transfer took, in seconds."""
 
 
 class Peer(Closing):
-    """Each end can open the other's regions. Closing it ends the connection."""
+    """A connection to another context, from `Context.connect` or `Context.accept`.
+
+    Each end can open the other end's regions.
+    """
 
     def __init__(
         self, core: _core.Peer, running: RunningTransfers, connecting: Operation | None = None
@@ -45,21 +51,28 @@ class Peer(Closing):
 
     @property
     def address(self) -> str:
+        """The other end's "HOST:PORT"."""
         return self._core.address()
 
     @property
     def provider(self) -> str:
+        """The libfabric provider that both ends agreed on, such as "verbs" or "tcp"."""
         return self._connected_core().provider()
 
     @property
     def identity(self) -> int:
-        """The other end's `Context.identity`, which is the same on every connection to it."""
+        """The other end's `Context.identity`. Every connection to that context has the same."""
         return self._connected_core().identity()
 
     def open(self, region: str | Descriptor) -> RemoteRegion:
+        """Opens one of the peer's regions by its name or descriptor, and waits for the answer.
+
+        Raises `NotFoundError` if the peer exposes no such region.
+        """
         return self.open_async(region).wait()
 
     def open_async(self, region: str | Descriptor) -> Opening[RemoteRegion]:
+        """Like `open`, but returns at once. It works on a peer that is still connecting."""
         return Opening(
             self._core.open(
                 region._core if isinstance(region, Descriptor) else encode_name(region)
@@ -68,10 +81,14 @@ class Peer(Closing):
         )
 
     def open_all(self, regions: Iterable[str | Descriptor]) -> Sequence[RemoteRegion]:
-        """Opens all of them in one round trip, or none. They are all names, or all descriptors."""
+        """Opens several regions, and returns them in the same order. If it raises, it opens none.
+
+        Give either only names or only descriptors. It takes one round trip for each 2,048 regions.
+        """
         return self.open_all_async(regions).wait()
 
     def open_all_async(self, regions: Iterable[str | Descriptor]) -> Future[Sequence[RemoteRegion]]:
+        """Like `open_all`, but returns at once."""
         wanted: list[Any] = list(regions)
         if all(isinstance(region, Descriptor) for region in wanted):
             future = self._core.open_descriptors([region._core for region in wanted])
@@ -80,10 +97,11 @@ class Peer(Closing):
         return Future(future, lambda cores: [RemoteRegion(core, self._running) for core in cores])
 
     def regions(self) -> Sequence[Descriptor]:
-        """The peer's named regions, sorted by name."""
+        """Asks the peer for the descriptors of its named regions, which come sorted by name."""
         return self.regions_async().wait()
 
     def regions_async(self) -> Future[Sequence[Descriptor]]:
+        """Like `regions`, but returns at once."""
         return Future(self._core.list(), lambda cores: [Descriptor(core) for core in cores])
 
     def _start_batch(
@@ -135,10 +153,12 @@ class Peer(Closing):
         after: Any = True,
         notify: bytes | str | None = None,
     ) -> Transfer:
-        """Moves a batch, or fills each tensor of a `state_dict` from the region `prefix + key`.
+        """Starts to read a `Batch`, or a mapping of arrays such as a `state_dict`, from the peer.
 
-        If any is missing or has another dtype or shape, nothing moves, and the error names it.
-        Entries that are None are left out. The regions stay open for the next call with these keys.
+        Each array of a mapping is filled from the region named `prefix + key`. If a region is
+        missing or has another dtype or shape, nothing moves, and the error names that region.
+        Entries that are None are left out. The regions stay open for the next call with the same
+        keys. The other arguments are as for `RemoteRegion.read`.
         """
         if isinstance(into, Batch):
             return self._start_batch(False, into, timeout, allow_fallback, after, notify)
@@ -154,7 +174,7 @@ class Peer(Closing):
         after: Any = True,
         notify: bytes | str | None = None,
     ) -> Transfer:
-        """The reverse of `read`."""
+        """Starts to write a `Batch` or a mapping of arrays to the peer, under `read`'s rules."""
         if isinstance(source, Batch):
             return self._start_batch(True, source, timeout, allow_fallback, after, notify)
         return self._start_by_name(True, source, prefix, timeout, allow_fallback, after, notify)
@@ -162,32 +182,46 @@ class Peer(Closing):
     def notify(
         self, message: bytes | str, *, timeout: float | None = None, after: Any = None
     ) -> Transfer:
-        """Sends a notification without data. They arrive in the order of the calls."""
+        """Starts to send a notification of up to 1 MiB, without a read or a write.
+
+        The result is done once the peer has queued the message. Notifications from this call arrive
+        in the order of the calls. If `after` is a GPU stream, the message is sent once that
+        stream's present work has finished.
+        """
         return self._start_batch(True, Batch(), timeout, True, after, message)
 
     @property
     def connected(self) -> bool:
+        """False while the peer is still connecting, and once the connection has ended."""
         return self._core.connected()
 
     def wait_for_disconnect(self, patience: float | None = None) -> bool:
+        """Waits at most `patience` for the connection to end, and returns whether it has ended."""
         return any(map(self._core.wait_for_disconnect, wait_intervals(patience)))
 
     def counters(self) -> Counters:
+        """Returns the totals of the transfers that this side has started on this connection."""
         return Counters(*self._core.counters())
 
     def metrics(self) -> str:
-        """The other end's `Context.metrics`."""
+        """Asks the other end for its `Context.metrics`, and waits for the answer."""
         return self.metrics_async().wait()
 
     def metrics_async(self) -> Future[str]:
+        """Like `metrics`, but returns at once."""
         return Future(self._core.metrics(), str)
 
     def close(self) -> None:
+        """Ends the connection now. Its transfers, in both directions, fail."""
         self._core.disconnect()
         self._plans.clear()
 
 
 @dataclass(frozen=True)
 class Notification:
+    """A message that a peer sent with `Peer.notify`, or with a transfer's `notify` argument."""
+
     sender: Peer
+    """The peer that sent it. This object does not keep the connection open."""
     message: bytes
+    """The bytes that were sent. A str arrives as its UTF-8 encoding."""

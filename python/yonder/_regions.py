@@ -25,10 +25,17 @@ def encode_name(name: str) -> bytes:
 
 
 class Descriptor:
-    """Describes a region. It pickles: send it over any channel and give it to `Peer.open`.
+    """Identifies and describes a region. `Peer.open` takes it in place of the region's name.
 
-    `dtype`, `shape` and `strides`, which are in bytes, are None for a region that was not exposed
-    from Python. `metadata` is what the owner gave to `expose`.
+    To send it to another process over a channel of your own, pickle it or use `to_bytes`. It has
+    these attributes:
+
+    - `name` is the name under which the region is exposed, and `size` is its length in bytes.
+    - `access` is what peers may do: "read", "write" or "read_write".
+    - `memory` is where the owner keeps the bytes, such as "host" or "cuda:0".
+    - `dtype`, `shape` and `strides` describe the array, with the strides in bytes. They are None if
+      the region was not exposed from Python.
+    - `metadata` is the bytes that the owner gave to `Context.expose`.
     """
 
     def __init__(self, core: _core.Descriptor) -> None:
@@ -44,11 +51,12 @@ class Descriptor:
         self.strides = array.strides if array else None
 
     def to_bytes(self) -> bytes:
-        """The encoding that C and C++ use too."""
+        """Returns the descriptor as bytes, in the encoding that C and C++ use too."""
         return self._core.serialize()
 
     @staticmethod
     def from_bytes(encoded: bytes) -> "Descriptor":
+        """Decodes the result of `to_bytes`. Raises `ArgumentError` if the bytes are damaged."""
         return Descriptor(_core.Descriptor(bytes(encoded)))
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -70,23 +78,39 @@ def _operands(offset: int, expected: int, value: int) -> tuple[int, int, int]:
 
 
 class _Atomics:
-    """On the 64-bit word at a byte offset. Each returns the old value."""
+    """The atomic operations, which an owner's region and a peer's region both have."""
 
     def _apply(self, kind: int, offset: int, expected: int, value: int) -> int:
         raise NotImplementedError
 
     def fetch_add(self, offset: int, value: int) -> int:
+        """Adds `value` to the 64-bit word at the byte `offset`, and returns the word's old value.
+
+        The change is atomic among the owner and all peers. The region must be host memory with
+        "read_write" access, and the word's address must be a multiple of 8. Words are unsigned, and
+        wrap round. If a peer's call times out or loses the connection, the change may or may not
+        happen.
+        """
         return self._apply(0, offset, 0, value)
 
     def exchange(self, offset: int, value: int) -> int:
+        """Stores `value` in the word, and returns the old value. See `fetch_add` for the rules."""
         return self._apply(1, offset, 0, value)
 
     def compare_exchange(self, offset: int, expected: int, value: int) -> int:
+        """Stores `value` in the word if that equals `expected`. See `fetch_add` for the rules.
+
+        It returns the old value in either case.
+        """
         return self._apply(2, offset, expected, value)
 
 
 class Region(_Atomics, Closing):
-    """An exposed array. It stays exposed, and alive, until this or its context is closed."""
+    """An array that this process exposes, from `Context.expose`.
+
+    The array stays exposed, and alive, until the region or its context is closed. Dropping this
+    object does not close the region.
+    """
 
     def __init__(self, core: _core.Region, keeper: object, exposed: "set[Region]") -> None:
         self._core = core
@@ -96,13 +120,18 @@ class Region(_Atomics, Closing):
 
     @property
     def descriptor(self) -> Descriptor:
+        """The descriptor with which peers can open this region."""
         return Descriptor(self._core.descriptor())
 
     def _apply(self, kind: int, offset: int, expected: int, value: int) -> int:
         return self._core.apply(kind, *_operands(offset, expected, value))
 
     def close(self) -> None:
-        """Afterwards no peer reads or changes the array."""
+        """Ends all access by peers. Once it has returned, no peer reads or changes the array.
+
+        It waits until each peer has stopped using the region, and disconnects a peer that has not
+        done so within the context's `close_timeout`.
+        """
         self._core.close()
         self._keeper = None
         self._exposed.discard(self)
@@ -116,7 +145,7 @@ def close_all(regions: Collection[Region]) -> None:
 
 
 class Regions(AnyMapping[str, Region], Closing):
-    """From `Context.expose_all`: its regions, under the same keys."""
+    """The result of `Context.expose_all`: a read-only mapping from each key to its `Region`."""
 
     def __init__(self, regions: dict[str, Region]) -> None:
         self._regions = regions
@@ -131,6 +160,7 @@ class Regions(AnyMapping[str, Region], Closing):
         return len(self._regions)
 
     def close(self) -> None:
+        """Closes all the regions, which is quicker than closing them one by one."""
         close_all(self._regions.values())
 
 
@@ -154,7 +184,7 @@ class RemoteArray:
         raise NotImplementedError
 
     def __getitem__(self, key: Any) -> "RemoteSlice":
-        """Slices it as its array would be sliced. A region without a dtype is sliced in bytes."""
+        """Returns a part of the array, as NumPy's basic indexing does."""
         return RemoteSlice(self._region, sliced(self._array, key))
 
     def _mismatch(self, what: str, array: Array) -> str:
@@ -231,10 +261,21 @@ class RemoteArray:
         after: Any = True,
         notify: bytes | str | None = None,
     ) -> Transfer:
-        """Fills an array of the same dtype and shape, or any array from the byte `offset` on.
+        """Starts to copy from the peer into the array `into`, and returns without waiting.
 
-        Either end may have any strides. It begins after the work on a stream: by default the
-        array's, which for PyTorch is the current one. `after=None` begins at once.
+        `into` must have the same dtype and shape as the remote array, but its strides may differ.
+        If the region was not exposed from Python, only the sizes must be equal. With an `offset`,
+        any array is filled with the region's bytes from that offset on; a slice takes no offset. Do
+        not use `into` until the transfer has ended.
+
+        - `timeout` limits the transfer. The default is the context's `timeout`, plus a second for
+          every 10 MB that this transfer and those queued before it move.
+        - `allow_fallback=False` makes the transfer fail instead of taking a slower path.
+        - `after` is the GPU stream whose present work must finish before the transfer begins. The
+          default is the array's stream, which for PyTorch is the current stream. With None, the
+          transfer begins at once.
+        - `notify` is a message of up to 1 MiB, which the owner receives once all the data has
+          moved.
         """
         if (
             offset is None
@@ -263,7 +304,10 @@ class RemoteArray:
         after: Any = True,
         notify: bytes | str | None = None,
     ) -> Transfer:
-        """The reverse of `read`."""
+        """Starts to copy the array `source` to the peer, and returns without waiting.
+
+        The arguments are as for `read`. Do not change `source` until the transfer has ended.
+        """
         if (
             offset is None
             and timeout is None
@@ -280,7 +324,10 @@ class RemoteArray:
 
 
 class RemoteSlice(RemoteArray):
-    """From indexing a RemoteRegion. It moves no bytes until it is read or written."""
+    """A part of a peer's region, from indexing a `RemoteRegion` or another slice.
+
+    Indexing moves no bytes. Read or write the slice, or add it to a `Batch` or a `Table`.
+    """
 
     def __init__(self, region: "RemoteRegion", array: Array) -> None:
         self._whole = region
@@ -296,15 +343,17 @@ class RemoteSlice(RemoteArray):
 
     @property
     def size(self) -> int:
-        """The bytes of its elements."""
+        """The number of bytes that the slice's elements hold, without the gaps between them."""
         return self._part.size
 
     @property
     def dtype(self) -> str | None:
+        """The region's type, such as "float32", or None if it was not exposed from Python."""
         return self._whole.dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape that indexing has left. For a region without a dtype, it counts bytes."""
         return self._part.shape
 
     def __repr__(self) -> str:
@@ -312,7 +361,11 @@ class RemoteSlice(RemoteArray):
 
 
 class RemoteRegion(RemoteArray, _Atomics, Closing):
-    """A peer's region, opened."""
+    """A peer's region that this process has opened with `Peer.open`, and can read or write.
+
+    Index it as you would a NumPy array, with integers, slices, ``...`` and None, to get a
+    `RemoteSlice`. A region that was not exposed from Python is indexed by byte.
+    """
 
     def __init__(
         self, core: _core.RemoteRegion, running: RunningTransfers, opening: Operation | None = None
@@ -346,25 +399,29 @@ class RemoteRegion(RemoteArray, _Atomics, Closing):
 
     @property
     def descriptor(self) -> Descriptor:
-        """This waits while the region is still being opened."""
+        """The region's description. Reading it waits while the region is still being opened."""
         if self._descriptor is None:
             self._descriptor = Descriptor(self._opened_core().descriptor())
         return self._descriptor
 
     @property
     def size(self) -> int:
+        """The region's length in bytes."""
         return self.descriptor.size
 
     @property
     def dtype(self) -> str | None:
+        """The array's type, such as "float32", or None if it was not exposed from Python."""
         return self.descriptor.dtype
 
     @property
     def shape(self) -> tuple[int, ...] | None:
+        """The array's shape, or None if it was not exposed from Python."""
         return self.descriptor.shape
 
     @property
     def metadata(self) -> bytes:
+        """The bytes that the owner gave to `Context.expose` as its `metadata`."""
         return self.descriptor.metadata
 
     def _apply(self, kind: int, offset: int, expected: int, value: int) -> int:
@@ -374,12 +431,15 @@ class RemoteRegion(RemoteArray, _Atomics, Closing):
         return Future(self._core.apply(kind, *_operands(offset, expected, value)), int)
 
     def fetch_add_async(self, offset: int, value: int) -> Future[int]:
+        """Like `fetch_add`, but returns at once. Atomics are applied in the order of the calls."""
         return self._apply_async(0, offset, 0, value)
 
     def exchange_async(self, offset: int, value: int) -> Future[int]:
+        """Like `exchange`, but returns at once."""
         return self._apply_async(1, offset, 0, value)
 
     def compare_exchange_async(self, offset: int, expected: int, value: int) -> Future[int]:
+        """Like `compare_exchange`, but returns at once."""
         return self._apply_async(2, offset, expected, value)
 
     def _make_movers(self) -> None:
@@ -398,7 +458,12 @@ class RemoteRegion(RemoteArray, _Atomics, Closing):
         return self._registers_host
 
     def map(self, gpu: str | None = None) -> Mapping:
-        """GPU memory is mapped for the kernels of `gpu`, by default this thread's current one."""
+        """Maps the region into this process, for plain loads and stores.
+
+        That works only if the owner is on the local path and its memory can be shared; otherwise
+        the result is false. docs/mapping.md lists the cases. GPU memory is mapped for the kernels
+        of `gpu`, such as "cuda:1", by default the GPU that this thread has selected.
+        """
         memory = parse_memory(gpu or self.descriptor.memory)
         memory = memory if gpu else _core.current_gpu(memory)
         return Mapping(
@@ -409,7 +474,7 @@ class RemoteRegion(RemoteArray, _Atomics, Closing):
         )
 
     def close(self) -> None:
-        """Transfers and batches that use the region go on."""
+        """Gives up this handle. Transfers and batches that already use the region go on."""
         opening = self._opening
         if self._handle and (not opening or (opening.done() and not opening.error)):
             self._descriptor = self.descriptor

@@ -40,15 +40,25 @@ def options_for(
 
 @dataclass(frozen=True)
 class Path:
-    """How a transfer's bytes went, and why no faster way was taken."""
+    """How a transfer's bytes travelled. docs/glossary.md explains the routes."""
 
     route: str
+    """The route of the whole transfer: "direct", "local", "packed", "bounced" or "staged".
+
+    If the two sides took different routes, this is the one that comes later in that list.
+    """
     initiator: str
+    """The route that most bytes took in this process."""
     owner: str
+    """The route that most bytes took at the owner."""
     provider: str
+    """The connection's provider, such as "verbs" or "tcp"."""
     lanes: int
+    """How many parallel connections carried bytes."""
     reason: str
+    """Why no faster path was taken, or "" if this was no fallback."""
     text: str
+    """A description of the whole path in one line, which `str(path)` returns too."""
 
     def __str__(self) -> str:
         return self.text
@@ -56,20 +66,33 @@ class Path:
 
 @dataclass(frozen=True)
 class Times:
-    """The seconds that a transfer waited to begin, and those from then to its end."""
+    """Where a transfer's time went, from the call that started it to its end."""
 
     queued: float
+    """The seconds spent waiting for the connection, a stream, registration or other transfers."""
     moving: float
+    """The seconds from the first bytes to the end, including those of any notification."""
 
 
 class Transfer(Operation):
-    """It runs to its end, and keeps its memory alive, whether or not this object is kept.
+    """A read, write or notification that runs in the background, and ends exactly once.
 
-    `await` it, or call `wait`. Leaving a `with` block cancels it if it is pending.
+    Use `await` or `wait` to wait for it. A transfer runs to its end and keeps its arrays alive,
+    even if you drop this object. Leaving a `with` block cancels a pending transfer, and so does
+    cancelling the asyncio task that awaits it.
+
+    Once a read has succeeded, the processor and kernels on any stream see its bytes. Once a write
+    has succeeded, the owner and all other processes see its bytes. Once a transfer has ended, in
+    whatever way, Yonder does not touch its arrays again. A failed transfer may have moved some of
+    its bytes. Transfers take effect in no fixed order.
     """
 
     def wait(self, timeout: float | None = None) -> None:
-        """Raises its error, if any. After `timeout` seconds, it is ended with a DeadlineError."""
+        """Waits until the transfer has ended, and raises its error if it failed.
+
+        A transfer that is still pending after `timeout` fails with `DeadlineError`. Ctrl-C ends
+        only the wait, and the transfer runs on.
+        """
         if timeout is None and self._core.succeeds_within(SIGNAL_INTERVAL):
             self._keeper = None
         else:
@@ -84,16 +107,26 @@ class Transfer(Operation):
         return self.done()
 
     def wait_in(self, stream: Any, *, kernels_loaded: bool = False) -> bool:
-        """Makes later work on a GPU stream wait. Returns False if this call did the waiting."""
+        """Makes later work in a GPU stream wait until the transfer has ended.
+
+        `stream` is a stream of PyTorch or CuPy, or an object with `__cuda_stream__`. A failure
+        releases the stream too, so check `error` before you trust the results of that work.
+
+        Where making the stream wait is not safe, this call blocks until the end instead, and
+        returns False. By default that is so unless you pass `kernels_loaded=True`, which promises
+        that every kernel you launch meanwhile has run before. While the stream waits, do not free
+        GPU or pinned memory or create a stream. docs/guide.md has the full rules.
+        """
         return self._core.wait_in(stream_of(stream), kernels_loaded)
 
     @property
     def path(self) -> Path:
+        """How the bytes travelled. The answer is complete once the transfer has ended."""
         return Path(*self._core.path())
 
     @property
     def times(self) -> Times:
-        """Both are zero until it has ended."""
+        """How long the transfer waited and moved. Both times are zero until it has ended."""
         return Times(*self._core.times())
 
     def __await__(self) -> Generator[Any, None, None]:
@@ -101,7 +134,7 @@ class Transfer(Operation):
 
 
 class Succeeded(Transfer):
-    """One that was done by the time it had started."""
+    """A transfer that had succeeded by the time the call that started it returned."""
 
     _keeper = None
     _has_succeeded = True

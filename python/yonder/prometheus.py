@@ -1,4 +1,4 @@
-"""Gives contexts' metrics to prometheus_client."""
+"""Passes the metrics of Yonder's contexts to prometheus_client. docs/metrics.md lists them."""
 
 from collections.abc import Iterable, Mapping
 
@@ -9,16 +9,19 @@ from yonder import Context, Error
 
 
 class Collector:
-    """As in `prometheus_client.REGISTRY.register(Collector(context))`.
+    """Collects the metrics of one context, or of several, for a Prometheus registry.
 
-    A registry takes only one. For several contexts, give a mapping, which may change later. Its
-    keys become the label `context`. A context that has been closed is left out.
+    Use it as in `prometheus_client.REGISTRY.register(Collector(context))`. A registry takes only
+    one Collector, so for several contexts give a mapping from names to contexts. You may change
+    that mapping later. Each name becomes the value of the label `context`. A context that has been
+    closed is left out.
     """
 
     def __init__(self, contexts: Context | Mapping[str, Context]) -> None:
         self._contexts = contexts
 
     def collect(self) -> Iterable[Metric]:
+        """Returns the metrics at this moment. The registry calls this for each scrape."""
         if isinstance(self._contexts, Context):
             return _metrics_of(self._contexts)
         merged: dict[str, Metric] = {}

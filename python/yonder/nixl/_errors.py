@@ -4,55 +4,55 @@ import yonder
 
 
 class nixlError(Exception):
-    """The base of the others. NIXL itself has none."""
+    """The base class of this package's exceptions. NIXL itself has no such class."""
 
 
 class nixlNotPostedError(nixlError):
-    pass
+    """The handle has not been given to `nixl_agent.transfer` yet."""
 
 
 class nixlInvalidParamError(nixlError):
-    pass
+    """An argument is not valid, such as a released handle or an index outside its list."""
 
 
 class nixlBackendError(nixlError):
-    pass
+    """Yonder failed in a way that no other exception covers, such as a transfer's time-out."""
 
 
 class nixlNotFoundError(nixlError):
-    pass
+    """The agent has not been added, the memory is not registered, or a descriptor is missing."""
 
 
 class nixlMismatchError(nixlError):
-    pass
+    """Metadata or a serialised list is damaged, or comes from the real NIXL."""
 
 
 class nixlNotAllowedError(nixlError):
-    pass
+    """Access was refused, as to an agent on another host that has no YONDER_TOKEN."""
 
 
 class nixlRepostActiveError(nixlError):
-    pass
+    """The handle was posted again while its transfer was still running."""
 
 
 class nixlUnknownError(nixlError):
-    pass
+    """This is never raised. It exists because programs that use NIXL may name it."""
 
 
 class nixlNotSupportedError(nixlError):
-    pass
+    """The call needs a part of NIXL that this package lacks, such as a storage back end."""
 
 
 class nixlRemoteDisconnectError(nixlError):
-    pass
+    """The remote agent cannot be reached, or is gone. Add its metadata again to go on."""
 
 
 class nixlCancelledError(nixlError):
-    pass
+    """The transfer was cancelled, for instance because its memory was deregistered."""
 
 
 class nixlNoTelemetryError(nixlError):
-    pass
+    """Telemetry is not turned on, or the transfer is still running."""
 
 
 def translated(error: yonder.Error) -> nixlError:

@@ -18,6 +18,8 @@ Rows = Any
 
 
 class nixl_mem_t(enum.IntEnum):
+    """NIXL's types of memory. Yonder moves only DRAM_SEG (host) and VRAM_SEG (GPU) memory."""
+
     DRAM_SEG = 0
     VRAM_SEG = 1
     BLK_SEG = 2
@@ -96,12 +98,15 @@ class DescriptorList:
         return range(self.descCount())[index]
 
     def getType(self) -> nixl_mem_t:
+        """Returns the type of memory that all the descriptors are in."""
         return self._type
 
     def descCount(self) -> int:
+        """Returns the number of descriptors."""
         return len(self._numbers) // 3
 
     def isEmpty(self) -> bool:
+        """Returns whether the list has no descriptors."""
         return not self._numbers
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
@@ -114,26 +119,34 @@ class DescriptorList:
         self._store(self._position(index), descriptor)
 
     def addDesc(self, descriptor: Sequence[Any]) -> None:
+        """Appends a descriptor, which is given as a tuple."""
         self._store(self.descCount(), descriptor)
 
     append = addDesc
 
     def index(self, descriptor: Sequence[Any]) -> int:
+        """Returns the position of the first descriptor with this address, size and device.
+
+        Raises `nixlNotFoundError` if there is none.
+        """
         for index, row in enumerate(self._rows().tolist()):
             if row == list(descriptor[:3]):
                 return index
         raise nixlNotFoundError(f"the list has no descriptor {descriptor!r}")
 
     def remDesc(self, index: int) -> None:
+        """Removes the descriptor at that position."""
         index = self._position(index)
         del self._numbers[3 * index : 3 * index + 3]
         self._notes = {at - (at > index): note for at, note in self._notes.items() if at != index}
 
     def clear(self) -> None:
+        """Removes all descriptors."""
         del self._numbers[:]
         self._notes.clear()
 
     def print(self) -> None:
+        """Prints the list to standard output, with one descriptor on each line."""
         print(repr(self), *(self[index] for index in range(self.descCount())), sep="\n")
 
     def __repr__(self) -> str:
@@ -155,19 +168,27 @@ class DescriptorList:
 
 
 class nixlXferDList(DescriptorList):
-    """Ranges to move."""
+    """A list of ranges to transfer. Each is a tuple of an address, a size and a device number.
+
+    `descs` is a sequence of such tuples, a NumPy array with three columns, or a number of empty
+    descriptors. The list can be indexed and pickled.
+    """
 
     # Pickles name the class, so they must not depend on a private module.
     __module__ = "yonder.nixl"
 
 
 class nixlRegDList(DescriptorList):
-    """Ranges to register. The fourth field is for storage back ends, and is merely kept."""
+    """A list of ranges to register. It is like `nixlXferDList`, but each tuple has a fourth field.
+
+    That field is for NIXL's storage back ends. Yonder keeps it, but does not use it.
+    """
 
     __module__ = "yonder.nixl"
     _fields = 4
 
     def trim(self) -> nixlXferDList:
+        """Returns the same ranges as a list to transfer, without the fourth field."""
         return nixlXferDList(self._type, self._rows())
 
 

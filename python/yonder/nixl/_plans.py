@@ -39,7 +39,7 @@ _Tables = MutableMapping[Side, _Prepared]
 
 
 class nixl_prepped_dlist_handle:
-    """From `prep_xfer_dlist`. `remote` is None for this side's list."""
+    """A list from `nixl_agent.prep_xfer_dlist`, whose descriptors transfers pick by index."""
 
     def __init__(self, side: Side, remote: Remote | None) -> None:
         self._side: Side | None = side
@@ -50,7 +50,7 @@ class nixl_prepped_dlist_handle:
         return f"nixl_prepped_dlist_handle({id(self):#x}, released={self._side is None})"
 
     def release(self) -> None:
-        """Transfers that were made from it stay usable."""
+        """Frees the prepared list. Transfers that were made from it stay usable."""
         self._side = self._remote = None
         self._tables.clear()
 

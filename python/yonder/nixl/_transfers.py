@@ -25,18 +25,25 @@ _LEAST_WAIT, _MOST_WAIT = 100e-6, 20e-3
 
 @dataclass(frozen=True)
 class nixlXferTelemetry:
-    """Times are in microseconds, on the monotonic clock."""
+    """The times and the size of a finished transfer. Times are in microseconds."""
 
     startTime: int
+    """When the transfer was posted, on the monotonic clock."""
     postDuration: int
+    """How long the call of `nixl_agent.transfer` took."""
     xferDuration: int
+    """The time from posting the transfer to its end."""
     totalBytes: int
+    """The number of bytes that moved."""
     descCount: int
-    """The pieces, after merging."""
+    """The number of pieces, after neighbouring pieces have been merged."""
 
 
 class nixl_xfer_handle:
-    """A transfer that can be posted many times. It runs on if the handle is merely dropped."""
+    """A prepared transfer, which `nixl_agent.transfer` can post (start) any number of times.
+
+    A running transfer runs on if you drop the handle without releasing it.
+    """
 
     _state: str | nixlError | None = None
     _transfer: yonder.Transfer | None = None
@@ -166,7 +173,10 @@ class nixl_xfer_handle:
         return nixlXferTelemetry(start, post, whole, *self._live_plan().totals())
 
     def release(self) -> None:
-        """Cancels a transfer in progress. Afterwards its local memory is not touched."""
+        """Frees the handle, and cancels its transfer if that is running.
+
+        Once this call has returned, the transfer does not touch its local memory.
+        """
         with self._shared.lock:
             running = self._transfer if self._state is PROC else None
             self._plan = self._transfer = self._state = None

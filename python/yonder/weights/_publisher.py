@@ -12,9 +12,11 @@ from yonder.weights._source import WITHDRAW_SECONDS, Source
 
 
 class Publisher(Closing):
-    """Offers one rank's part of a model. Readers are served while the trainer does other things.
+    """Offers one trainer rank's part of a model to subscribers.
 
-    The context must listen. `name` tells several models on one context apart.
+    The context must listen, and serves the subscribers while the trainer does other work. To
+    publish several models on one context, give each a different `name`. Keep the publisher from
+    step to step, and call `withdraw` before each change to the weights and `publish` after it.
     """
 
     def __init__(self, context: Context, *, name: str = "model") -> None:
@@ -25,18 +27,19 @@ class Publisher(Closing):
         self._newest = 0
         self._lock = threading.RLock()
         self.version: int | None = None
-        """The version on offer, or None while withdrawn."""
+        """The version that is on offer, or None if there is none."""
 
     @property
     def skipped(self) -> tuple[str, ...]:
-        """The keys of the last state_dict whose entries are not tensors."""
+        """The keys of the last `state_dict` that were left out because they hold no tensor."""
         return self._describer.skipped
 
     def publish(self, state_dict: Mapping[str, object], version: int) -> None:
-        """Offers the tensors in place. They must not change until `withdraw` has returned.
+        """Offers the tensors as `version`, without copying them or waiting for subscribers.
 
-        It first withdraws what is on offer, and waits for the tensors' streams. All ranks give the
-        same number to the same weights, and numbers never fall.
+        The tensors must not change until `withdraw` has returned. This call first withdraws the
+        previous version, and waits for the work in the tensors' GPU streams. All ranks must give
+        the same number to the same weights, and a number must not be lower than the one before.
         """
         version = version_of(version, "the version")
         with self._lock:
@@ -48,10 +51,11 @@ class Publisher(Closing):
             self.version = self._newest = version
 
     def withdraw(self, timeout: float | None = WITHDRAW_SECONDS, *, release: bool = False) -> int:
-        """Returns once the tensors may change, and gives the number of pulls that it has cut off.
+        """Takes the version off offer, and returns once the tensors may change.
 
-        Running pulls have `timeout` seconds to finish. With `release`, it also lets go of the
-        tensors, so that their memory can be freed or offloaded.
+        Running pulls get `timeout` seconds to finish, and are then cut off. The result is the
+        number of pulls that were cut off. With `release`, the publisher also drops its references
+        to the tensors and their registrations, so that you can free or offload them.
         """
         timeout = seconds_of(timeout)
         with self._lock:
@@ -63,7 +67,7 @@ class Publisher(Closing):
             return late
 
     def close(self) -> None:
-        """Withdraws, and fails the pulls that wait for a version."""
+        """Withdraws and releases the tensors. Pulls that still wait for a version fail."""
         with self._lock:
             self.withdraw(release=True)
             self._source.close()

@@ -17,9 +17,12 @@ Place = tuple[str, Numbers | None, Numbers | None]
 
 @dataclass(frozen=True, eq=False)
 class Shard:
-    """`tensor` is the box of a tensor of `full_shape` that begins at the index `offset`.
+    """Says that `tensor` is a rectangular part of a larger tensor.
 
-    It may be a view with any strides, such as the rows of a fused weight that hold its keys.
+    The larger tensor has the shape `full_shape`, and the part begins at the index `offset`, which
+    has one number for each axis. For example, rows 4 to 7 of an 8 by 16 matrix are ``Shard(rows,
+    (8, 16), (4, 0))``. `tensor` may be a view with any strides, such as some rows of a fused
+    weight.
     """
 
     tensor: Any

@@ -24,10 +24,17 @@ _LEAST_PROGRESS_BYTES = 1 << 20
 
 
 class MixedError(Error):
-    """A pull has failed part way. Its `code` is that of the cause."""
+    """A pull failed after bytes had begun to move, so the tensors may hold a mixture of versions.
+
+    Pull again to mend them. This is a `yonder.Error`, and its `code` is that of the cause.
+    """
 
     @staticmethod
     def of(version: int, error: Exception) -> "MixedError":
+        """Returns the MixedError for a pull of `version` that `error` has interrupted.
+
+        :meta private:
+        """
         cause = error if isinstance(error, Error) else Error(repr(error), "cancelled")
         return MixedError(
             f"the destination is mixed: it has only a part of version {version}, and a pull that "
@@ -71,17 +78,21 @@ def _fill(
 
 
 class Snapshot:
-    """From `Subscriber.hold`: one version, which can be read in parts."""
+    """One version that `Subscriber.hold` keeps on offer, so that you can read it in parts.
+
+    It can be read only inside that `with` block.
+    """
 
     def __init__(self, route: Route, describer: Describer, version: int, deadline: Deadline):
         self._route: Route | None = route
         self._describer, self._deadline = describer, deadline
         self.version = version
+        """The number of the version."""
         self._catalog = route.catalog()
 
     @property
     def tensors(self) -> Mapping[str, tuple[str, tuple[int, ...]]]:
-        """The dtype, such as "float32", and the full shape of each published tensor."""
+        """Maps each published tensor's name to its dtype, such as "float32", and its full shape."""
         return MappingProxyType(self._catalog.tensors)
 
     def _leased_route(self) -> Route:
@@ -90,7 +101,7 @@ class Snapshot:
         return self._route
 
     def read(self, state_dict: Mapping[str, object]) -> None:
-        """Fills these tensors as `Subscriber.pull` would, and keeps none of them alive."""
+        """Fills these tensors as `Subscriber.pull` would, and keeps no reference to them."""
         route = self._leased_route()
         try:
             holdings = self._describer.describe(state_dict)
@@ -102,11 +113,15 @@ class Snapshot:
 
 
 class Subscriber(Closing):
-    """Pulls weights from the publishers named `name` at `addresses`, one for each trainer rank.
+    """Pulls a model's weights from the trainer's publishers.
 
-    With `relay`, it shares the work with other such readers that hold the same shards, so that the
-    trainer sends each byte about once. Its context must then listen, and what it has pulled must
-    not change until its next pull, or until `withdraw` has returned.
+    `addresses` has the "HOST:PORT" of every trainer rank, as a list or separated by commas. `name`
+    is the name that the publishers were given. A subscriber runs one pull or hold at a time, and
+    connects again by itself after a failure.
+
+    With `relay`, subscribers that hold the same shards pass the bytes on to each other, so that the
+    trainer sends each byte about once. A relay's context must listen. The tensors that a relay has
+    pulled must not change until its next pull, or until its `withdraw` has returned.
     """
 
     def __init__(
@@ -129,7 +144,7 @@ class Subscriber(Closing):
 
     @property
     def skipped(self) -> tuple[str, ...]:
-        """The keys of the last state_dict whose entries are not tensors."""
+        """The keys of the last `state_dict` that were left out because they hold no tensor."""
         return self._describer.skipped
 
     @contextlib.contextmanager
@@ -167,12 +182,15 @@ class Subscriber(Closing):
         timeout: float | None = None,
         progress: Progress | None = None,
     ) -> int:
-        """Fills the tensors in place with one version, and returns it.
+        """Fills the tensors in place with one version of the weights, and returns its number.
 
-        It waits until all publishers offer the same version, and that is `at_least` or later.
-        `patience` limits that wait, and may be 0. `timeout` limits the whole call. `progress` is
-        called on this thread, with the bytes in place and their total. After any yonder.Error but
-        MixedError, no tensor has changed.
+        It first waits until all publishers offer the same version, and that version is `at_least`
+        or later. `patience` limits that wait, and may be 0. `timeout` limits the whole call. Both
+        are in seconds. If the version does not come in time, the call raises
+        `yonder.DeadlineError`. `progress` is called on this thread with two numbers: the bytes that
+        have arrived, and the total.
+
+        After a `MixedError`, pull again. After any other `yonder.Error`, no tensor has changed.
         """
         deadline, publishers, relay = Deadline(timeout), self._publishers, self._relay
         if not (progress is None or callable(progress)):
@@ -204,9 +222,10 @@ class Subscriber(Closing):
         patience: float | None = None,
         timeout: float | None = None,
     ) -> Iterator[Snapshot]:
-        """Waits as `pull` does, and keeps that version on offer until the `with` block ends.
+        """Waits for a version as `pull` does, and keeps it on offer for a `with` block.
 
-        The publishers take the block for one running pull, as `timeout` does. It uses no relays.
+        The block gets a `Snapshot`. The whole block counts as one running pull: `timeout` limits
+        it, and `Publisher.withdraw` waits for it or cuts it off. Its reads use no relays.
         """
         deadline = Deadline(timeout)
         with self._alone(), self._leased(at_least, deadline, patience) as version:
@@ -219,7 +238,11 @@ class Subscriber(Closing):
                 snapshot._route = None
 
     def withdraw(self, timeout: float | None = WITHDRAW_SECONDS, *, release: bool = False) -> int:
-        """Like `Publisher.withdraw`, for the last pull. It first waits for a running one."""
+        """Stops relaying the last pull, and returns once its tensors may change.
+
+        It first waits for a pull on another thread. The arguments and the result are as for
+        `Publisher.withdraw`. A subscriber that is no relay needs this call only for `release`.
+        """
         timeout = seconds_of(timeout)
         with self._alone():
             late = self._relay.source.withdraw(timeout) if self._relay else 0
@@ -231,7 +254,10 @@ class Subscriber(Closing):
             return late
 
     def close(self) -> None:
-        """Lets the readers that it relays to finish. A pull on another thread fails."""
+        """Lets the subscribers that it relays to finish, and then disconnects.
+
+        A pull that is running on another thread fails.
+        """
         self._is_closed = True
         while not self._lock.acquire(timeout=SIGNAL_INTERVAL):
             self._publishers.links.interrupt()
