@@ -10,6 +10,7 @@ base_lib = static_library(
     'base/fork.cpp',
     'base/grid.cpp',
     'base/latch.cpp',
+    'base/loader.cpp',
     'base/log.cpp',
     'base/process.cpp',
     'base/random.cpp',
@@ -48,6 +49,7 @@ fabric_lib = static_library(
     'fabric/redirect.cpp',
     'fabric/registrar.cpp',
     'fabric/rma_queue.cpp',
+    'fabric/search.cpp',
     'fabric/selection.cpp',
     'fabric/shm_hooks.cpp',
     'fabric/socket_hooks.cpp',
@@ -58,7 +60,7 @@ fabric_lib = static_library(
   dependencies: [base_dep, libfabric_headers_dep],
   gnu_symbol_visibility: 'inlineshidden',
 )
-fabric_dep = declare_dependency(link_with: fabric_lib, dependencies: [base_dep, libfabric_headers_dep])
+fabric_dep = declare_dependency(link_with: fabric_lib, dependencies: [base_dep, rt_dep, libfabric_headers_dep])
 
 # Where libfabric lies outside the loader's path, the run path leads dlopen to it.
 libfabric_folder = libfabric_dep.get_variable(pkgconfig: 'libdir', default_value: '')

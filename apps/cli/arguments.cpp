@@ -126,11 +126,14 @@ void add_serve(CLI::App& app, Arguments& arguments, Work& work) {
   add_memory(command, arguments);
   command.add_flag("--writable", options.writable, "Let peers change the memory (never the files)");
   add_insecure(command, options.insecure);
-  command.add_option("NAME=FILE", options.assignments, "A region and its contents; - is stdin")
-      ->type_name("")
-      ->required();
+  // Newer releases of CLI11 allow no '=' in an option's name.
+  command.add_option("REGION", options.assignments, "One or more, with contents; - is stdin")
+      ->type_name("NAME=FILE");
   command.footer("Prints 'listening on HOST:PORT' once ready. Exits 0 on SIGINT or SIGTERM.");
   command.callback([&] {
+    if (options.assignments.empty()) {
+      throw CLI::RequiredError("NAME=FILE");
+    }
     options.memory = Memory::parse(arguments.memory);
     work = [options] { serve(options); };
   });

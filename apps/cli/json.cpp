@@ -178,6 +178,7 @@ std::string to_json(const doctor::Facts& facts, const std::vector<doctor::Verdic
                {"libfabric",
                 {{"version", library.version},
                  {"file", library.file},
+                 {"reason", library.reason},
                  {"cuda", library.built_with_cuda},
                  {"rocm", library.built_with_rocm}}},
                {"providers", describe_each(library.providers)},

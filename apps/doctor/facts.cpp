@@ -1,5 +1,6 @@
 #include "doctor/facts.hpp"
 
+#include <dlfcn.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <sys/utsname.h>
@@ -54,6 +55,10 @@ GpuNics find_nics(const memory::GpuFacts& gpu, std::span<const fabric::Nic> nics
 
 Facts gather_facts() {
   Facts facts{.fabric = fabric::survey_fabric(), .rdma = survey_rdma()};
+  // librdmacm needs libibverbs, so this tries both.
+  if (fabric::find_host_nics().verbs && dlopen("librdmacm.so.1", RTLD_NOW) == nullptr) {
+    facts.rdma.missing_library = dlerror();  // NOLINT(concurrency-mt-unsafe)
+  }
   if (rlimit limit{}; getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
     facts.memlock_bytes = limit.rlim_cur;
   }

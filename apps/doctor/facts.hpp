@@ -29,6 +29,8 @@ struct Port {
 struct RdmaFacts {
   std::vector<Port> ports{};
   std::string trouble{};  ///< Why ports may be missing from the list.
+  /// Why rdma-core does not load on a host that has a device for it, or "".
+  std::string missing_library{};
   /// Whether a fork leaves registered memory alone. It is unset if rdma-core does not say.
   std::optional<bool> fork_safe{};
 };

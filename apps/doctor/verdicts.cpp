@@ -76,9 +76,9 @@ class Judge {
           "libfabric cannot be used",
           {"libfabric", "", Grade::problem, library.absence, "install libfabric 1.17 or later"});
     }
-    const std::string finding =
-        concat("built with CUDA: ", yes_or_no(library.built_with_cuda),
-               ", with ROCm: ", yes_or_no(library.built_with_rocm), " (", library.file, ")");
+    const std::string finding = concat("built with CUDA: ", yes_or_no(library.built_with_cuda),
+                                       ", with ROCm: ", yes_or_no(library.built_with_rocm), "; ",
+                                       library.file, " is used because ", library.reason);
     const auto unserved = std::find_if(gpus_.begin(), gpus_.end(), [&](const GpuFacts& gpu) {
       return !(is_cuda(gpu) ? library.built_with_cuda : library.built_with_rocm);
     });
@@ -87,9 +87,10 @@ class Judge {
     }
     add_blocker(concat("libfabric was built without ", is_cuda(*unserved) ? "CUDA" : "ROCm"),
                 {"libfabric", library.version, Grade::note, finding,
-                 concat("distributions leave GPU support out; build libfabric with ",
+                 concat("distributions leave GPU support out; use the libfabric of Yonder's wheel, "
+                        "or one built with ",
                         is_cuda(*unserved) ? "--with-cuda" : "--with-rocr",
-                        " and put it in LD_LIBRARY_PATH")});
+                        ", and give its path in YONDER_LIBFABRIC")});
   }
 
   void judge_providers() {
@@ -228,6 +229,12 @@ class Judge {
 
   void judge_ports() {
     const RdmaFacts& rdma = facts_.rdma;
+    if (!rdma.missing_library.empty()) {
+      return add_blocker(
+          "rdma-core is not installed",
+          {"rdma", "", Grade::problem, "the kernel has an RDMA device, but " + rdma.missing_library,
+           "install librdmacm1 and ibverbs-providers; on Red Hat, librdmacm"});
+    }
     if (!rdma.trouble.empty()) {
       add({"rdma", "", Grade::note, rdma.trouble,
            "'ibv_devinfo' shows more; in a container, pass /dev/infiniband in"});

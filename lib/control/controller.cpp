@@ -69,7 +69,7 @@ std::string Controller::listen(std::string_view address, SessionFactory make_ses
     const std::string restriction = node_->providers().restriction();
     base::fail(ErrorCode::no_provider, "libfabric has no provider for remote memory access on ",
                wanted.host(), restriction.empty() ? "" : " under ", restriction,
-               "; 'fi_info -l' lists the installed ones");
+               "; 'yonder doctor' lists the installed ones");
   }
   try {
     // The rail opens early, so that a Region's descriptor has a key before any peer has connected.

@@ -159,7 +159,7 @@ void follow_choice(const fabric::NicGroup& chosen, const wire::Profile& ours,
 }
 
 void note_shortfalls(Node& node, const base::Address& interface, Terms& terms) {
-  node.warn_of_parameters(terms.provider);
+  node.log_first_use(terms.provider);
   if (terms.group.offer().is_rdma || terms.local() != nullptr) {
     return;
   }

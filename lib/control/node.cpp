@@ -38,13 +38,14 @@ std::vector<fabric::Provider> Node::candidates(const base::Address& interface, u
   return found;
 }
 
-void Node::warn_of_parameters(const std::string& provider) {
+void Node::log_first_use(const std::string& provider) {
   {
     const base::Lock lock(mutex_);
-    if (!warned_providers_.insert(provider).second) {
+    if (!used_providers_.insert(provider).second) {
       return;
     }
   }
+  log(LogLevel::info, "using ", provider, " of ", fabric::describe_library());
   for (const std::string& warning : fabric::parameter_warnings(provider)) {
     log(LogLevel::warn, warning);
   }

@@ -56,8 +56,8 @@ class Node {
   }
   /// Returns each of them on the NIC of one rail.
   std::vector<fabric::Provider> candidates(const base::Address& interface, unsigned rail);
-  /// Logs what the provider cannot promise here, unless that has been done.
-  void warn_of_parameters(const std::string& provider) EXCLUDES(mutex_);
+  /// Logs, once for each provider, which libfabric it is from and what it cannot promise here.
+  void log_first_use(const std::string& provider) EXCLUDES(mutex_);
   /// Logs the line, unless this has been called before.
   void log_unused_rdma(const std::string& line) {
     if (!has_logged_unused_rdma_.exchange(true)) {
@@ -101,7 +101,7 @@ class Node {
 
   mutable base::Mutex mutex_;
   std::deque<std::pair<std::uint64_t, base::Secret>> given_up_ GUARDED_BY(mutex_);
-  std::set<std::string> warned_providers_ GUARDED_BY(mutex_);
+  std::set<std::string> used_providers_ GUARDED_BY(mutex_);
   std::map<const memory::Device*, std::shared_ptr<FlushByte>> flush_bytes_ GUARDED_BY(mutex_);
 };
 

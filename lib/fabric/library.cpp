@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
+#include "fabric/search.hpp"
 #include "fabric/socket_hooks.hpp"
 
 namespace yonder::fabric {
@@ -21,25 +22,27 @@ template <typename Function>
 Function find(void* handle, const char* name) {
   void* symbol = dlsym(handle, name);
   if (symbol == nullptr) {
-    base::fail(ErrorCode::no_provider, "libfabric.so.1 lacks ", name, "; reinstall it");
+    base::fail(ErrorCode::no_provider, "the library lacks ", name);
   }
   return reinterpret_cast<Function>(symbol);
 }
 
-Libfabric load() {
-  choose_parameters();
-  const base::SignalGuard guard;
-  // RTLD_GLOBAL is needed because provider plug-ins take their symbols from libfabric.
-  void* handle = dlopen("libfabric.so.1", RTLD_NOW | RTLD_GLOBAL);
+Libfabric load_from(const Candidate& candidate) {
+  void* handle = dlopen(candidate.file.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) {
-    base::fail(ErrorCode::no_provider, "cannot load libfabric: ",
-               dlerror(),  // NOLINT(concurrency-mt-unsafe)
-               "; install it, or name its folder in LD_LIBRARY_PATH");
+    base::fail(ErrorCode::no_provider, base::printable(dlerror()));  // NOLINT(*-mt-unsafe)
   }
-  const std::uint32_t version = find<decltype(&fi_version)>(handle, "fi_version")();
+  const auto get_version = find<decltype(&fi_version)>(handle, "fi_version");
+  const std::uint32_t version = get_version();
+  Dl_info place{};
+  dladdr(reinterpret_cast<void*>(get_version), &place);
   if (version < FI_VERSION(1, 17)) {
-    base::fail(ErrorCode::no_provider, "libfabric ", version_text(version),
-               " is too old; Yonder needs 1.17 or later");
+    base::fail(ErrorCode::no_provider, base::printable(place.dli_fname), " has version ",
+               version_text(version), ", which is too old");
+  }
+  if (!candidate.is_bundled()) {
+    // Provider plug-ins take their symbols from libfabric.
+    dlopen(candidate.file.c_str(), RTLD_NOW | RTLD_GLOBAL);
   }
   hook_parameters(handle);
 // ThreadSanitizer would see libfabric open descriptors, but not close them.
@@ -54,7 +57,27 @@ Libfabric load() {
       .strerror = find<decltype(&fi_strerror)>(handle, "fi_strerror"),
       .version = version,
       .api_version = std::min(version, wanted_api_version),
+      .file = place.dli_fname,
+      .reason = candidate.reason,
   };
+}
+
+Libfabric load() {
+  choose_parameters();
+  const base::SignalGuard guard;
+  std::string last_failure;
+  for (const Candidate& candidate : libfabric_candidates()) {
+    try {
+      return load_from(candidate);
+    } catch (const Error& failure) {
+      last_failure = failure.what();
+    }
+  }
+  base::fail(ErrorCode::no_provider, "cannot load libfabric: ", last_failure,
+             libfabric_setting().empty()
+                 ? "; install libfabric 1.17 or later, or give its path in YONDER_LIBFABRIC"
+                 : "; set YONDER_LIBFABRIC to 'system', 'bundled' or the path of libfabric 1.17 "
+                   "or later");
 }
 
 base::PerProcess<base::Mutex> discovery_mutex;

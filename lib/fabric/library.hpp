@@ -27,6 +27,8 @@ struct Libfabric {
   decltype(&fi_strerror) strerror;
   std::uint32_t version;      ///< The version of the loaded library.
   std::uint32_t api_version;  ///< The version to request.
+  const char* file;           ///< The path that it was loaded from.
+  const char* reason;         ///< Why it was chosen among the candidates.
 };
 
 /// The first version that registers dma-bufs.

@@ -7,12 +7,12 @@
 #include <array>
 #include <atomic>
 #include <cstdlib>
-#include <filesystem>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "fabric/redirect.hpp"
 #include "fabric/socket_hooks.hpp"
+#include "fabric/topology.hpp"
 
 namespace yonder::fabric {
 namespace {
@@ -23,30 +23,6 @@ bool is_set(const char* variable) { return !base::environment(variable).empty();
 bool is_switched_off(const char* variable) {
   const std::string text = base::lower_case(base::environment(variable));
   return text == "0" || text == "off" || text == "false" || text == "no";
-}
-
-/// The providers that have a NIC on this host. This is needed before libfabric starts, so it comes
-/// from sysfs.
-struct HostNics {
-  bool verbs = false;
-  bool efa = false;
-  bool cxi = false;
-};
-
-HostNics find_host_nics() {
-  namespace fs = std::filesystem;
-  // rdma-core takes the place of sysfs from this variable too.
-  const fs::path classes =
-      fs::path(is_set("SYSFS_PATH") ? base::environment("SYSFS_PATH") : "/sys") / "class";
-  std::error_code ignored;
-  HostNics nics;
-  nics.cxi = fs::directory_iterator(classes / "cxi", ignored) != fs::directory_iterator();
-  for (const auto& device : fs::directory_iterator(classes / "infiniband", ignored)) {
-    const bool is_efa =
-        fs::read_symlink(device.path() / "device/driver", ignored).filename() == "efa";
-    (is_efa ? nics.efa : nics.verbs) = true;
-  }
-  return nics;
 }
 
 /// Whether FI_PROVIDER lets a core provider run in any form.

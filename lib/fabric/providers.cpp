@@ -234,4 +234,9 @@ std::vector<std::string> Providers::nics() {
   return names;
 }
 
+std::string describe_library() {
+  return base::concat("libfabric ", version_text(library().version), " from ",
+                      base::printable(library().file), ", because ", library().reason);
+}
+
 }  // namespace yonder::fabric

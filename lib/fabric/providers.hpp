@@ -40,4 +40,7 @@ class Providers {
   std::map<std::string, std::vector<Provider>> by_host_ GUARDED_BY(mutex_);
 };
 
+/// Says which libfabric is in use, and why.
+std::string describe_library();
+
 }  // namespace yonder::fabric

@@ -1,7 +1,5 @@
 #include "fabric/survey.hpp"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <fstream>
 #include <sstream>
@@ -15,11 +13,6 @@ namespace {
 // No call says which GPU runtimes libfabric was built with. But a build that supports a runtime has
 // the names of that runtime's functions in its file.
 void examine_file(FabricFacts& facts) {
-  Dl_info place{};
-  if (dladdr(reinterpret_cast<void*>(library().getinfo), &place) == 0) {
-    return;
-  }
-  facts.file = place.dli_fname;
   std::ostringstream contents;
   contents << std::ifstream(facts.file, std::ios::binary).rdbuf();
   const std::string bytes = contents.str();
@@ -66,6 +59,8 @@ FabricFacts survey_fabric() {
   FabricFacts facts;
   try {
     facts.version = version_text(library().version);
+    facts.file = library().file;
+    facts.reason = library().reason;
     examine_file(facts);
     Providers providers("");
     facts.restriction = providers.restriction();

@@ -20,6 +20,7 @@ struct FabricFacts {
   std::string absence{};  ///< Why libfabric cannot be used at all.
   std::string version{};
   std::string file{};
+  std::string reason{};  ///< Why that file was chosen.
   bool built_with_cuda = false;
   bool built_with_rocm = false;
   std::string restriction{};               ///< Such as "FI_PROVIDER=tcp".

@@ -109,6 +109,22 @@ std::string bus_id_of_rdma_device(const std::string& name) {
   return bus_path_of(id).empty() ? "" : id;
 }
 
+HostNics find_host_nics() {
+  namespace fs = std::filesystem;
+  // rdma-core takes the place of sysfs from this variable too.
+  const std::string sysfs = base::environment("SYSFS_PATH");
+  const fs::path classes = fs::path(sysfs.empty() ? "/sys" : sysfs) / "class";
+  std::error_code ignored;
+  HostNics nics;
+  nics.cxi = fs::directory_iterator(classes / "cxi", ignored) != fs::directory_iterator();
+  for (const auto& device : fs::directory_iterator(classes / "infiniband", ignored)) {
+    const bool is_efa =
+        fs::read_symlink(device.path() / "device/driver", ignored).filename() == "efa";
+    (is_efa ? nics.efa : nics.verbs) = true;
+  }
+  return nics;
+}
+
 std::vector<std::string> active_rdma_devices() {
   std::vector<std::string> names;
   for (const auto& device : entries_of("/sys/class/infiniband")) {

@@ -45,6 +45,15 @@ const std::string& bus_path_of(memory::Device* device);
 /// Older releases of verbs do not say where a NIC is. Returns "" if the kernel does not either.
 std::string bus_id_of_rdma_device(const std::string& name);
 
+/// The providers that have a NIC on this host. This is needed before libfabric starts, so it comes
+/// from sysfs.
+struct HostNics {
+  bool verbs = false;
+  bool efa = false;
+  bool cxi = false;
+};
+HostNics find_host_nics();
+
 /// Returns the kernel's RDMA devices that have an active port, whether libfabric has them or not.
 std::vector<std::string> active_rdma_devices();
 

@@ -5,8 +5,8 @@
 #include <atomic>
 
 #include "base/error.hpp"
+#include "base/loader.hpp"
 #include "base/process.hpp"
-#include "memory/gpu/library.hpp"
 #include "memory/gpu/runtime.hpp"
 #include "memory/sim/sim.hpp"
 
@@ -27,7 +27,7 @@ void notice_new_libraries(Runtimes& runtimes) {
                   [](const Runtime& runtime) { return runtime.is_settled(); })) {
     return;
   }
-  const std::uint64_t loaded = gpu::libraries_loaded();
+  const std::uint64_t loaded = base::libraries_loaded();
   if (loaded != runtimes.libraries_seen) {
     for (Runtime& runtime : runtimes.all) {
       runtime.adopt_if_loaded();

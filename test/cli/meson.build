@@ -19,6 +19,7 @@ if is_variable('yonder_tool')
     'errors': ['tcp'],
     'examples': ['default', 'tcp'],
     'files': ['default'],
+    'libfabric': ['default'],
     'manual': ['default'],
     'stats': ['default'],
     'transfer': ['tcp'],

@@ -70,6 +70,12 @@ TEST_CASE_METHOD(Machine, "GPUDirect does not count where a default connection w
   CHECK(verdict_on("gpudirect").finding == "does not work here: a default connection uses tcp");
 }
 
+TEST_CASE_METHOD(Machine, "A container that has the NIC but not rdma-core") {
+  facts.rdma = {.missing_library = "librdmacm.so.1: cannot open shared object file"};
+  check("rdma", Grade::problem, "librdmacm.so.1", "install librdmacm1");
+  check_only_blocker("rdma-core is not installed");
+}
+
 TEST_CASE_METHOD(Machine, "A NIC that udev has renamed") {
   facts.fabric.providers = {{.name = "verbs", .nics = {"ibp25s0"}}};
   check("names", Grade::note, "no GPU memory on ibp25s0", "rdma dev set");

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "base/loader.hpp"
 #include "helpers.hpp"
 #include "memory/gpu/library.hpp"
 
@@ -96,7 +97,7 @@ TEST_CASE("HIP: any version is taken up, under PyTorch's name for it too", "[.hi
   const std::string bundled = folder / "libamdhip64.so";
   std::filesystem::copy_file(loaded->l_name, bundled);
   dlclose(first);
-  REQUIRE(gpu::loaded_library("libamdhip64").empty());
+  REQUIRE(base::loaded_library("libamdhip64").empty());
   const gpu::SharedLibrary application("libamdhip64", {bundled});
   std::filesystem::remove_all(folder);
 
@@ -107,7 +108,7 @@ TEST_CASE("HIP: any version is taken up, under PyTorch's name for it too", "[.hi
   void* own = nullptr;
   REQUIRE(application.require<hipError_t(void**, size_t)>("hipMalloc")(&own, MiB) == hipSuccess);
   CHECK(Memory::of(own) == Memory::hip());
-  CHECK(gpu::loaded_library("libamdhip64") == bundled);
+  CHECK(base::loaded_library("libamdhip64") == bundled);
   CHECK(Memory::of(Pinned(device(Memory::hip()), MiB).data()) == Memory::host());
   CHECK(Memory::of(&own) == Memory::host());
   const base::Bytes bytes = random_bytes(MiB, 1);

@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,13 +24,6 @@
       library_.find<decltype(function)>(YONDER_SYMBOL_NAME(function))
 
 namespace yonder::memory::gpu {
-
-/// Returns how many shared libraries the process has loaded so far.
-std::uint64_t libraries_loaded();
-/// Returns the path of the loaded library with that stem, such as "libcuda", or "" if there is
-/// none. Its version does not matter, because Python wheels bundle runtimes under names of their
-/// own.
-std::string loaded_library(std::string_view stem);
 
 /// A vendor's shared library. It is never unloaded, as GPU runtimes do not survive that.
 class SharedLibrary {

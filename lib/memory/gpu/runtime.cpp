@@ -2,8 +2,8 @@
 
 #include "base/error.hpp"
 #include "base/fork.hpp"
+#include "base/loader.hpp"
 #include "base/signals.hpp"
-#include "memory/gpu/library.hpp"
 #include "memory/range.hpp"
 
 namespace yonder::memory::gpu {
@@ -89,7 +89,7 @@ void Runtime::finish_default_streams() {
 }
 
 void Runtime::adopt_if_loaded() {
-  if (settled_ || loaded_library(vendor_.stem).empty()) {
+  if (settled_ || base::loaded_library(vendor_.stem).empty()) {
     return;
   }
   const base::Lock lock(mutex_);
