@@ -1,6 +1,5 @@
 project(
   'yonder',
-  'cpp',
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=0.61',
@@ -8,6 +7,27 @@ project(
 )
 
 fs = import('fs')
+
+# All that is missing is named at once, because pip shows only the end of a failed build.
+missing = []
+if not add_languages('cpp', native: false, required: false)
+  missing += 'g++'
+endif
+sodium_dep = dependency('libsodium', required: false)
+libfabric_dep = dependency('libfabric', version: '>=1.17', include_type: 'system', required: false)
+if not (sodium_dep.found() and libfabric_dep.found())
+  missing += find_program('pkg-config', 'pkgconf', required: false).found() ? [] : 'pkg-config'
+  missing += sodium_dep.found() ? [] : 'libsodium-dev'
+  missing += libfabric_dep.found() ? [] : 'libfabric-dev (1.17 or later)'
+endif
+if get_option('python').enabled()
+  headers = import('python').find_installation().get_path('include')
+  missing += fs.is_file(headers / 'Python.h') ? [] : 'python3-dev'
+endif
+if missing != []
+  error('Install these system packages, as Debian and Ubuntu name them:', ', '.join(missing))
+endif
+
 cpp = meson.get_compiler('cpp')
 wheel = get_option('wheel')
 add_project_arguments('-Wshadow', language: 'cpp')
@@ -21,8 +41,8 @@ endif
 
 threads_dep = dependency('threads')
 dl_dep = cpp.find_library('dl', required: false)
-sodium_dep = dependency('libsodium')
-libfabric_dep = dependency('libfabric', version: '>=1.17', include_type: 'system')
+# Before glibc 2.34, this has shm_open.
+rt_dep = cpp.find_library('rt', required: false)
 # libyonder loads libfabric itself: see lib/fabric/library.hpp.
 libfabric_headers_dep = libfabric_dep.partial_dependency(compile_args: true, includes: true)
 
@@ -44,8 +64,9 @@ endif
 
 subdir('lib')
 subdir('python')
+subdir('apps')
 if not wheel
   install_subdir('include/yonder', install_dir: get_option('includedir'))
-  subdir('apps')
+  subdir('packaging')
   subdir('test')
 endif

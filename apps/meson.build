@@ -4,15 +4,17 @@ if not get_option('tools').disable_auto_if(meson.is_subproject()).allowed()
   subdir_done()
 endif
 
-gpu_read_server = executable('gpu_read_server', 'gpu_read_server.cpp', dependencies: yonder_dep)
-gpu_read_client = executable('gpu_read_client', 'gpu_read_client.cpp', dependencies: yonder_dep)
-map_fill = executable('map_fill', 'map_fill.cpp', dependencies: yonder_dep)
-if add_languages('c', native: false, required: false)
-  executable('c_read', 'c_read.c', dependencies: yonder_dep, override_options: ['c_std=c99'])
-endif
-subdir('opengl')
-if vertex_buffer_dep.found()
-  executable('gl_read', 'gl_read.cpp', dependencies: vertex_buffer_dep)
+if not wheel
+  gpu_read_server = executable('gpu_read_server', 'gpu_read_server.cpp', dependencies: yonder_dep)
+  gpu_read_client = executable('gpu_read_client', 'gpu_read_client.cpp', dependencies: yonder_dep)
+  map_fill = executable('map_fill', 'map_fill.cpp', dependencies: yonder_dep)
+  if add_languages('c', native: false, required: false)
+    executable('c_read', 'c_read.c', dependencies: yonder_dep, override_options: ['c_std=c99'])
+  endif
+  subdir('opengl')
+  if vertex_buffer_dep.found()
+    executable('gl_read', 'gl_read.cpp', dependencies: vertex_buffer_dep)
+  endif
 endif
 
 cli11_dep = dependency('CLI11', version: '>=2.1', include_type: 'system', required: get_option('tools'))
@@ -76,5 +78,8 @@ yonder_tool = executable(
   cpp_args: verbs_args,
   dependencies: [verdicts_dep, drivers_dep, verbs_dep, cli11_dep, json_dep],
   install: true,
+  kwargs: wheel ? {'install_dir': python3.get_install_dir(subdir: 'yonder', pure: false)} : {},
 )
-install_man('yonder.1')
+if not wheel
+  install_man('yonder.1')
+endif

@@ -28,6 +28,8 @@ python_core = python3.extension_module(
   cpp_args: fs.is_samepath(pybind11_folder, '/usr/include') ? [] : ['-isystem' + pybind11_folder],
   dependencies: [python_dep, yonder_dep],
   override_options: ['optimization=2'],
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'src/exports.map',
+  link_depends: 'src/exports.map',
   build_rpath: wheel ? '' : '$ORIGIN/../../lib',  # As seen from its link in the package.
   subdir: 'yonder',
   install: wheel,
@@ -35,6 +37,7 @@ python_core = python3.extension_module(
 
 python_sources = files(
   'yonder/__init__.py',
+  'yonder/__main__.py',
   'yonder/_arrays.py',
   'yonder/_batches.py',
   'yonder/_context.py',

@@ -19,6 +19,7 @@ from yonder._core import version as __version__
 from yonder._errors import (
     AccessError,
     ArgumentError,
+    BadIndexError,
     DeadlineError,
     Error,
     NotFoundError,
@@ -34,6 +35,7 @@ __all__ = [
     "Access",
     "AccessError",
     "ArgumentError",
+    "BadIndexError",
     "Batch",
     "Buffer",
     "Context",

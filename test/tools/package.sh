@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Builds the Debian package and the wheel, and uses them from outside the checkout.
+# Builds the Debian package and the wheels, and uses them from outside the checkout.
 
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
@@ -24,18 +24,11 @@ make_debian_package() {
     quietly dpkg-buildpackage --build=binary --no-sign --jobs="$(job_count)")
 }
 
-make_wheel() {
-  install_packages python3-mesonpy python3-numpy python3-pip python3-venv
-  say "Building the wheel"
-  # With the distribution's build tools, in place of downloaded ones.
-  quietly /usr/bin/python3 -m pip wheel --no-build-isolation --no-index --no-cache-dir \
-    --wheel-dir "$package_dir" "$package_dir/source"
-}
-
+# make_packages [PYTHON_VERSION...]
 make_packages() {
   install_test_packages
   copy_sources
-  make_wheel
+  make_wheels "$package_dir/source" "$package_dir" "$@"
   make_debian_package
   say "Built $(echo "$package_dir"/*.deb "$package_dir"/*.whl)"
 }
@@ -58,12 +51,43 @@ test_debian_package() {
   apt_get purge --yes yonder
 }
 
+# The wheel's libfabric is a third release, beside the system's and conda-forge's.
+test_own_libfabric() {
+  local -x YONDER_LIBFABRIC=$own_libfabric
+  local tier=quick cases
+  choose_cases
+  "$tools_dir/provider-suite" " (bundled libfabric)" tcp sockets shm -- "${cases[@]}"
+  run_on_verbs " (bundled libfabric)" verbs -- "${cases[@]}"
+}
+
+test_wheels() {
+  local obstacle version wheel
+  obstacle=$(wheel_obstacle)
+  if [[ -n $obstacle ]]; then
+    record_outcome skipped package "the wheels" "$obstacle"
+    return
+  fi
+  make_wheels "$package_dir/source" "$package_dir"
+  install_packages bubblewrap
+  for version in "${wheel_pythons[@]}"; do
+    wheel=$(echo "$package_dir"/*-cp"${version/./}"-*.whl)
+    use_package "the wheel for Python $version in a bare root" bare "$wheel" \
+      "$(wheel_python "$version")" "$(wheel_toolchain)/x86_64-conda-linux-gnu/sysroot"
+  done
+  install_array_libraries
+  version=$(/usr/bin/python3 -c 'import sys; print("%d%d" % sys.version_info[:2])')
+  use_package "the wheel beside PyTorch and the system's libfabric" guest \
+    "$package_dir"/*-cp"$version"-*.whl
+  test_own_libfabric
+}
+
 test_packages() {
   copy_sources
   test_debian_package
+  install_packages python3-pip python3-venv
+  use_package "pip names what is missing" lacking "$package_dir/source"
   ! is_quick || return 0
-  make_wheel
-  use_package "the wheel" pip "$package_dir"/*.whl
+  test_wheels
   use_package "pip from git" pip "git+file://$package_dir/source"
   use_package "a Meson subproject" subproject "$package_dir/source"
 }
