@@ -69,6 +69,16 @@ struct Arguments {
 
 using Work = std::function<void()>;
 
+// Newer releases of CLI11 allow no ':' or '=' in a name, so those are put in as the text is shown.
+constexpr const char* host_and_port = "HOST~PORT";
+constexpr const char* name_and_file = "NAME~FILE";
+
+std::string with_real_names(const std::string& text) {
+  using CLI::detail::find_and_replace;
+  return find_and_replace(find_and_replace(text, host_and_port, "HOST:PORT"), name_and_file,
+                          "NAME=FILE");
+}
+
 template <typename Value, typename Parser>
 CLI::Option* add_parsed(CLI::App& command, const std::string& flag, Value& value, Parser parse,
                         const std::string& placeholder, const std::string& help) {
@@ -104,7 +114,8 @@ CLI::Option* add_insecure(CLI::App& command, bool& insecure) {
 }
 
 CLI::Option* add_address(CLI::App& command, std::string& address) {
-  return add_text(command, "HOST:PORT", address, "", "The owner: a name, IPv4 or [IPv6], and port");
+  return add_text(command, host_and_port, address, "",
+                  "The owner: a name, IPv4 or [IPv6], and port");
 }
 
 void add_move_options(CLI::App& command, Arguments& arguments) {
@@ -126,14 +137,11 @@ void add_serve(CLI::App& app, Arguments& arguments, Work& work) {
   add_memory(command, arguments);
   command.add_flag("--writable", options.writable, "Let peers change the memory (never the files)");
   add_insecure(command, options.insecure);
-  // Newer releases of CLI11 allow no '=' in an option's name.
-  command.add_option("REGION", options.assignments, "One or more, with contents; - is stdin")
-      ->type_name("NAME=FILE");
+  command.add_option(name_and_file, options.assignments, "A region and its contents; - is stdin")
+      ->type_name("")
+      ->required();
   command.footer("Prints 'listening on HOST:PORT' once ready. Exits 0 on SIGINT or SIGTERM.");
   command.callback([&] {
-    if (options.assignments.empty()) {
-      throw CLI::RequiredError("NAME=FILE");
-    }
     options.memory = Memory::parse(arguments.memory);
     work = [options] { serve(options); };
   });
@@ -185,7 +193,7 @@ void add_stats(CLI::App& app, Arguments& arguments, Work& work) {
 void add_doctor(CLI::App& app, Arguments& arguments, Work& work) {
   CLI::App& command = *app.add_subcommand("doctor", "Explain which paths work here, and why");
   DoctorOptions& options = arguments.doctor;
-  CLI::Option* address = add_text(command, "HOST:PORT", options.address, "",
+  CLI::Option* address = add_text(command, host_and_port, options.address, "",
                                   "A 'yonder doctor --listen' to move bytes with");
   CLI::Option* json = command.add_flag("--json", arguments.as_json, "Print JSON");
   add_parsed(command, "--timeout", options.timeout, parse_seconds, "SECONDS",
@@ -221,7 +229,7 @@ void add_bench(CLI::App& app, Arguments& arguments, Work& work) {
       add_parsed(command, "--pieces", options.pieces, parse_count, "N",
                  "Shuffled pieces in each transfer; by default 1")
           ->needs(piece),
-      add_text(command, "HOST:PORT", options.address, "",
+      add_text(command, host_and_port, options.address, "",
                "A 'yonder bench --listen'; by default one is started on loopback"),
       add_parsed(command, "--op", options.operation, bench::parse_operation, "read|write",
                  "By default read"),
@@ -286,10 +294,10 @@ std::function<void()> parse_arguments(int argc, const char* const* argv) {
   } catch (const CLI::Success& request) {
     std::ostringstream answer;
     app.exit(request, answer);
-    return [text = answer.str()] { print(text); };
+    return [text = with_real_names(answer.str())] { print(text); };
   } catch (const CLI::ParseError& mistake) {
     const auto chosen = app.get_subcommands();
-    base::fail(ErrorCode::invalid_argument, mistake.what(), "; see 'yonder ",
+    base::fail(ErrorCode::invalid_argument, with_real_names(mistake.what()), "; see 'yonder ",
                chosen.empty() ? "" : chosen.front()->get_name() + " ", "--help'");
   }
   return work;

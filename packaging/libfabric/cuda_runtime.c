@@ -28,7 +28,7 @@
 #define DECLARE(name) __typeof__(name)* name;
 static struct { FUNCTIONS(DECLARE) } driver;
 
-static pthread_once_t loading = PTHREAD_ONCE_INIT;
+static CUresult init_result;
 
 // libfabric has loaded the driver before it calls anything here. FIND's argument has been through
 // the header's renaming macros by the time that it is quoted.
@@ -37,12 +37,19 @@ static void load(void) {
 #define QUOTE(name) #name
 #define FIND(name) *(void**)&driver.name = dlsym(library, QUOTE(name));
   FUNCTIONS(FIND)
+  init_result = driver.cuInit(0);
+}
+
+static CUresult start(void) {
+  static pthread_once_t loading = PTHREAD_ONCE_INIT;
+  pthread_once(&loading, load);
+  return init_result;
 }
 
 // As in the runtime, a thread that has no context gets that of the first GPU.
 static CUresult enter_context(void) {
   CUcontext context = NULL;
-  CUresult result = driver.cuCtxGetCurrent(&context);
+  CUresult result = start() == CUDA_SUCCESS ? driver.cuCtxGetCurrent(&context) : init_result;
   if (result != CUDA_SUCCESS || context != NULL) {
     return result;
   }
@@ -54,13 +61,11 @@ static CUresult enter_context(void) {
   const CUresult entered = enter_context(); \
   return (cudaError_t)(entered == CUDA_SUCCESS ? driver.call : entered)
 
-// libfabric calls this one first, and no other unless it succeeds, except to name its error.
 cudaError_t cudaGetDeviceCount(int* count) {
-  pthread_once(&loading, load);
-  const CUresult started = driver.cuInit(0);
-  return (cudaError_t)(started == CUDA_SUCCESS ? driver.cuDeviceGetCount(count) : started);
+  return (cudaError_t)(start() == CUDA_SUCCESS ? driver.cuDeviceGetCount(count) : init_result);
 }
 
+// These two are called only after another has failed, so the driver has been loaded.
 const char* cudaGetErrorName(cudaError_t error) {
   const char* name = NULL;
   return driver.cuGetErrorName((CUresult)error, &name) == CUDA_SUCCESS ? name : "unknown";
@@ -77,11 +82,20 @@ cudaError_t cudaMemcpy(void* dst, const void* src, size_t count, enum cudaMemcpy
   RETURN_IN_CONTEXT(cuMemcpy((CUdeviceptr)dst, (CUdeviceptr)src, count));
 }
 
+// A process that sees no GPU has nothing to pin memory for, and its endpoints must still open.
 cudaError_t cudaHostRegister(void* ptr, size_t size, unsigned int flags) {
+  if (start() != CUDA_SUCCESS) {
+    return cudaSuccess;
+  }
   RETURN_IN_CONTEXT(cuMemHostRegister(ptr, size, flags));
 }
 
-cudaError_t cudaHostUnregister(void* ptr) { RETURN_IN_CONTEXT(cuMemHostUnregister(ptr)); }
+cudaError_t cudaHostUnregister(void* ptr) {
+  if (start() != CUDA_SUCCESS) {
+    return cudaSuccess;
+  }
+  RETURN_IN_CONTEXT(cuMemHostUnregister(ptr));
+}
 
 cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* devPtr) {
   RETURN_IN_CONTEXT(cuIpcGetMemHandle((CUipcMemHandle*)handle, (CUdeviceptr)devPtr));

@@ -52,6 +52,12 @@ class InstalledTest(unittest.TestCase):
         self.assertTrue((PACKAGE / "_core.pyi").is_file())
         plugin = importlib.metadata.entry_points(group="vllm.general_plugins")["yonder"]
         self.assertTrue(callable(plugin.load()))
+
+
+class ExtrasTest(unittest.TestCase):
+    """These need NumPy."""
+
+    def test_weights(self):
         self.assertEqual(python("import yonder.weights as w; print(w.Shard.__name__)"), "Shard")
 
     def test_the_launcher_gives_yonder_as_nixl(self):

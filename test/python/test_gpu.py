@@ -31,6 +31,22 @@ class GpuTest(PairTest):
         return self.torch.zeros(shape, dtype=self.torch.uint8, device=device, **options)
 
 
+class GuestTest(GpuTest):
+    def test_host_transfers_leave_cuda_for_a_forked_child_to_start(self):
+        program = """
+import ctypes, os, yonder
+with yonder.Context("127.0.0.1:0") as owner, yonder.Context() as reader:
+    owner.expose("bytes", bytes(1 << 20))
+    reader.connect(owner.address).open("bytes").read(bytearray(1 << 20)).wait()
+    if os.fork() == 0:
+        os._exit(ctypes.CDLL("libcuda.so.1").cuInit(0))
+    print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+        if self.torch.version.hip:
+            self.skipTest("libfabric starts ROCm as it loads")
+        self.assertEqual(subprocess.check_output([sys.executable, "-c", program], text=True), "0\n")
+
+
 class StreamTest(GpuTest):
     def assert_write_waits(self, remote, target, source, fill):
         for value in (1, 2, 3):

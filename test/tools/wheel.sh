@@ -11,6 +11,7 @@ readonly toolchain_specifications=(
   cuda-version=12.9 cuda-nvcc-impl cuda-nvml-dev cuda-nvtx-dev rocr-runtime=6.3 rdma-core=53
   libsodium cli11 nlohmann_json
 )
+readonly cuda_headers=targets/x86_64-linux/include
 # The wheels hold code from these, and so must hold their licences.
 readonly carried_packages=(libsodium cli11 nlohmann_json cuda-nvtx-dev rdma-core)
 readonly libfabric_archive=libfabric_2.1.0.orig.tar.xz
@@ -36,7 +37,7 @@ enter_toolchain() {
   [[ -z $obstacle ]] || die "$obstacle"
   toolchain=$(wheel_toolchain) || die "could not get the compilers from conda-forge"
   export CC=$toolchain/bin/x86_64-conda-linux-gnu-gcc CXX=$toolchain/bin/x86_64-conda-linux-gnu-g++
-  export CUDA_PATH=$toolchain/targets/x86_64-linux PATH=$PATH:$toolchain/bin
+  export PATH=$PATH:$toolchain/bin
 }
 
 # All releases of a distribution share one folder on its mirror, so the source lies beside the
@@ -64,7 +65,7 @@ make_own_libfabric() (
   get_libfabric_source
   say "Building libfabric"
   rm -rf "$own_libfabric_dir"
-  CPPFLAGS="-isystem $CUDA_PATH/include -isystem $toolchain/include" quietly \
+  CPPFLAGS="-isystem $toolchain/$cuda_headers -isystem $toolchain/include" quietly \
     "$source_dir/packaging/libfabric/build" "$cache_dir/$libfabric_archive" "$own_libfabric_dir"
   echo "$recipe" >"$own_libfabric_dir/.recipe"
 )
@@ -80,7 +81,8 @@ describe_library() {
 
 # Lets Meson see the toolchain's libraries, and none of this machine's.
 describe_dependencies() {
-  mkdir -p "$work"/{pkgconfig,rocm/include,graft}
+  mkdir -p "$work"/{pkgconfig,cuda,rocm/include,graft}
+  ln -s "$toolchain"/{bin,"$cuda_headers"} "$work/cuda"
   ln -s "$toolchain"/lib/libsodium.so.* "$work/graft"
   describe_library libfabric "${libfabric_archive:10:5}" ''
   describe_library libibverbs 1 "-L$own_libfabric_dir/lib -libverbs -ldl -pthread"
@@ -88,7 +90,7 @@ describe_dependencies() {
   # conda-forge has no headers for HIP.
   install_packages libamdhip64-dev 'pkgconf|pkg-config' jq
   ln -s /usr/include/hip "$work/rocm/include"
-  export PKG_CONFIG_LIBDIR=$work/pkgconfig PKG_CONFIG_PATH='' HIP_PATH=$work/rocm
+  export PKG_CONFIG_LIBDIR=$work/pkgconfig PKG_CONFIG_PATH='' CUDA_PATH=$work/cuda HIP_PATH=$work/rocm
 }
 
 # add_licences FOLDER
@@ -117,6 +119,7 @@ make_wheel() {
     -Cbuild-dir="$work/build" -Csetup-args=-D{cuda,hip,tools}=enabled
   quietly wheel unpack --dest "$work/unpacked" "$work"/plain/*.whl
   unpacked=$(echo "$work"/unpacked/*)
+  grep --quiet '\.target sm_' "$unpacked"/yonder/_core.*.so || die "nvcc did not build the copy kernel"
   cp "$own_libfabric" "$unpacked/yonder"
   strip "$unpacked"/yonder/{_core.*.so,yonder}
   # shellcheck disable=SC2016  # the loader expands it
