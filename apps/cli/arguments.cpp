@@ -24,7 +24,7 @@ constexpr const char* general_help = R"(Example:
 
 Environment:
   FI_PROVIDER   The libfabric provider: verbs, tcp, sockets, shm... Naming one turns the
-                same-host path off.
+                local path off.
   YONDER_TOKEN  A secret that both sides must prove.
   YONDER_LOG    off, error, warn, info or debug.
 

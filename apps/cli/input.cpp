@@ -13,9 +13,9 @@
 namespace yonder::cli {
 namespace {
 
-constexpr std::uint64_t spool_step = 64 * kib;
+constexpr std::uint64_t spool_block_size = 64 * kib;
 constexpr std::uint64_t most_in_memory = 16 * mib;
-constexpr std::uint64_t upload_step = 8 * mib;
+constexpr std::uint64_t upload_block_size = 8 * mib;
 
 /// The bytes left in a file that can be trusted to know them.
 std::optional<std::uint64_t> known_size(int fd) {
@@ -27,7 +27,7 @@ std::optional<std::uint64_t> known_size(int fd) {
   const off_t end = lseek(fd, 0, SEEK_END);
   lseek(fd, here, SEEK_SET);
   // Files under /proc and /sys claim to hold nothing or one page, whatever they hold.
-  if (here < 0 || end - here <= static_cast<off_t>(spool_step)) {
+  if (here < 0 || end - here <= static_cast<off_t>(spool_block_size)) {
     return std::nullopt;
   }
   return end - here;
@@ -69,7 +69,7 @@ void Input::spool(std::uint64_t limit) {
       base::concat("a temporary copy of ", label_, " in ", base::quote(folder), " (TMPDIR)");
 
   base::Fd overflow;
-  base::Bytes block(spool_step);
+  base::Bytes block(spool_block_size);
   for (std::size_t count = block.size(); count == block.size() && size_ <= limit;) {
     count = read_fully(stream.get(), block, label_);
     const auto bytes = std::span(block).first(count);
@@ -99,7 +99,7 @@ void Input::read(Span to) {
   }
   base::Bytes block;
   for (std::uint64_t done = 0; done < to.size(); done += block.size()) {
-    block.resize(std::min(upload_step, to.size() - done));
+    block.resize(std::min(upload_block_size, to.size() - done));
     read_to_host(block);
     copy(to.subspan(done, block.size()), block);
   }

@@ -17,7 +17,7 @@ class Input {
   /// nameless temporary file. That stops soon after `limit`, so an endless stream is no harm.
   Input(const std::string& path, std::uint64_t limit);
 
-  /// If it exceeds the limit, a stream may be longer still.
+  /// A stream whose size exceeds the limit may be longer than this says.
   [[nodiscard]] std::uint64_t size() const { return size_; }
   [[nodiscard]] bool is_stream() const { return !head_.empty(); }
   [[nodiscard]] const std::string& label() const { return label_; }

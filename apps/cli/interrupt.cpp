@@ -21,7 +21,7 @@ std::array<char, PATH_MAX> leftover{};
 sem_t arrival;
 
 void handle(int number, void (*handler)(int)) {
-  // Without SA_RESTART, so that a blocked read or write returns.
+  // SA_RESTART is left out, so that a blocked read or write returns.
   struct sigaction action {};
   action.sa_handler = handler;
   action.sa_flags = SA_NODEFER;

@@ -14,7 +14,7 @@ struct Listing {
   std::vector<Descriptor> regions;
 };
 
-/// In hexadecimal, whether it is a number or raw bytes.
+/// Returns the key in hexadecimal, whether it is a number or raw bytes.
 std::string format_key(const RemoteKey& key);
 
 }  // namespace yonder::cli

@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::uint64_t chunk_size = 32 * mib;
 
-/// One deadline for all steps of a command.
+/// One deadline for all transfers of a command.
 class Deadline {
  public:
   explicit Deadline(std::optional<Duration> timeout) : timeout_(timeout) {}

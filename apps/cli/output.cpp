@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::uint64_t download_step = 8 * mib;
+constexpr std::uint64_t download_block_size = 8 * mib;
 
 /// The regular file, present or not, that `path` leads to. Nothing if it leads to anything else.
 std::optional<fs::path> replaceable_file(fs::path path) {
@@ -105,7 +105,7 @@ void Output::write(ConstSpan from) {
     return;
   }
   for (std::uint64_t done = 0; done < from.size(); done += download_.size()) {
-    download_.resize(std::min(download_step, from.size() - done));
+    download_.resize(std::min(download_block_size, from.size() - done));
     copy(download_, from.subspan(done, download_.size()));
     write_fully(file_.get(), download_, label_);
   }

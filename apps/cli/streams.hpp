@@ -15,9 +15,9 @@ void reserve_standard_streams();
 std::size_t read_fully(int fd, std::span<std::byte> to, std::string_view label);
 void write_fully(int fd, std::span<const std::byte> from, std::string_view label);
 
-/// To standard output, unbuffered. Throws if that fails.
+/// Writes to standard output, unbuffered. Throws if that fails.
 void print(std::string_view text);
-/// To standard error, whose failure is no reason to stop.
+/// Writes to standard error, whose failure is no reason to stop.
 void inform(std::string_view text);
 
 }  // namespace yonder::cli

@@ -16,7 +16,7 @@ constexpr char ends_here = '.';
 constexpr std::size_t least_entry_size = 8;
 
 std::vector<Rail> list_rails(const Facts& facts) {
-  std::vector<std::string> nics = base::split(base::environment("YONDER_NICS"), ',');
+  std::vector<std::string> nics = base::split(facts.named_nics, ',');
   if (nics.empty()) {
     for (const fabric::Nic& nic : facts.fabric.default_nics) {
       nics.push_back(nic.name);

@@ -28,8 +28,8 @@ struct Verdict {
 /// The verdicts that need no trial.
 std::vector<Verdict> judge_setup(const Facts& facts);
 
-/// Those, and the verdicts on the trials. The last one says whether GPUDirect works, or else all
-/// that it lacks.
+/// Returns judge_setup's verdicts and those on the trials. The last one says that GPUDirect works,
+/// or else names all that it lacks.
 std::vector<Verdict> judge(const Facts& facts);
 
 }  // namespace yonder::doctor

@@ -56,7 +56,7 @@ std::shared_ptr<Transfer> move_array(const RemoteRegion& remote, bool write, con
 
 namespace {
 
-/// `names` has the dtype of each common format. Any other gives nothing.
+/// `names` has the dtype of each common format. A buffer of any other format returns nothing.
 std::optional<Array> read_buffer(const py::dict& names, py::handle value) {
   auto keeper = py::reinterpret_steal<py::object>(PyMemoryView_FromObject(value.ptr()));
   const Py_buffer* view = keeper ? PyMemoryView_GET_BUFFER(keeper.ptr()) : nullptr;

@@ -169,8 +169,9 @@ class TensorReader {
     facts.reserve(7 * values.size());
     for (const py::handle value : values) {
       DlTensor tensor{};
-      // Asking takes half of this loop's time. Only the imaginary part of a conjugate is negated
-      // where a tensor with the same layout was not, and that has every second number.
+      // Calling is_neg() takes half of this loop's time, so it is skipped where possible. Only the
+      // imaginary part of a conjugate can be negated where a tensor with the same layout was not,
+      // and its elements never lie side by side.
       if (!describe(value, tensor) || (!has_neighbours(tensor) && is_negated(value))) {
         return py::none();
       }
@@ -282,7 +283,7 @@ void bind_dlpack(py::module_& core) {
   core.def("unpack_dlpack", &unpack_dlpack);
   py::class_<TensorReader, std::shared_ptr<TensorReader>>(core, "TensorReader")
       .def(py::init<const py::capsule&, py::tuple, const py::dict&, py::object, py::function>())
-      // A function with two arguments is called far sooner than a method with six.
+      // A function with two arguments is much quicker to call than a method with six.
       .def("mover",
            [](const std::shared_ptr<TensorReader>& reader,
               const std::shared_ptr<RemoteRegion>& remote, bool write, const Array& there,

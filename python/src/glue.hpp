@@ -17,7 +17,6 @@ namespace yonder::python {
 namespace py = pybind11;
 
 using WithoutGil = py::call_guard<ReleasedGil>;
-/// An address and a size.
 using AddressAndSize = std::pair<std::uintptr_t, std::uint64_t>;
 
 inline Span span_of(AddressAndSize extent) {

@@ -12,7 +12,8 @@ def main() -> None:
     if not program.is_file():
         sys.exit(
             "yonder: this installation was built without the command. Install a wheel, or install"
-            " the system packages libcli11-dev, nlohmann-json3-dev and libibverbs-dev and build again"
+            " the system packages libcli11-dev, nlohmann-json3-dev and libibverbs-dev and build"
+            " again"
         )
     # Python ignores these signals, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):

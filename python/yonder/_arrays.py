@@ -31,7 +31,7 @@ _read_buffer = _core.buffer_reader(_dtypes.BY_FORMAT)
 
 
 def describe(found: Array) -> str:
-    """Such as "float32[2,3]"."""
+    """Returns the array's type and shape, such as "float32[2,3]"."""
     dtype, mark, quantization = found.dtype.partition(_dtypes.QUANTIZATION_MARK)
     return f"{dtype}[{','.join(map(str, found.shape))}]{mark}{quantization}"
 
@@ -134,7 +134,7 @@ def _resolve(value: Any) -> Array:
 
 
 def resolve(value: object, role: str, writable: bool = False) -> Array:
-    """`role` names it in errors."""
+    """Finds the memory behind `value`. `role` names the value in errors."""
     read = quick_readers.get(type(value))
     if read and (found := read(value)) and (not writable or found.writable):
         return found
@@ -150,7 +150,7 @@ def resolve(value: object, role: str, writable: bool = False) -> Array:
 
 
 def resolve_contiguous(value: object, role: str, writable: bool = False) -> Array:
-    """For calls that count in bytes."""
+    """Like `resolve`, but takes only a contiguous array, for calls that count in bytes."""
     found = resolve(value, role, writable)
     if not found.contiguous:
         raise ArgumentError(
@@ -161,7 +161,7 @@ def resolve_contiguous(value: object, role: str, writable: bool = False) -> Arra
 
 
 def resolve_numbers(numbers: Any, role: str, dtypes: tuple[str, ...]) -> Array:
-    """Integers in host memory. Arrays of one of `dtypes` are used in place."""
+    """Returns the integers in host memory. Arrays of one of `dtypes` are used in place."""
     is_buffer = quick_readers.get(type(numbers)) is _read_buffer
     if (
         is_buffer
@@ -191,7 +191,7 @@ def resolve_numbers(numbers: Any, role: str, dtypes: tuple[str, ...]) -> Array:
 
 
 def resolve_records(records: Any, role: str, columns: int) -> Array:
-    """Rows of 64-bit integers, as an array or as a sequence of tuples."""
+    """Takes rows of 64-bit integers, as an array or as a sequence of tuples."""
     if isinstance(records, list | tuple):
         if any(not hasattr(row, "__len__") or len(row) != columns for row in records):
             raise ArgumentError(f"each row of {role} must have {columns} numbers")

@@ -11,7 +11,7 @@ from yonder import _core
 from yonder._arrays import resolve, unsigned
 from yonder._errors import ArgumentError, DeadlineError
 from yonder._layouts import encode_metadata
-from yonder._log import Relay
+from yonder._log import LogForwarder
 from yonder._memory import Buffer, Closing, Registration
 from yonder._operations import Opening, wait_intervals
 from yonder._peer import Counters, Notification, Peer
@@ -27,14 +27,14 @@ _open_contexts: "set[Context]" = set()
 
 @atexit.register
 def _close_contexts() -> None:
-    """Their threads must not run callbacks, or touch arrays, while the interpreter ends."""
+    """A context's threads must not run callbacks, or touch arrays, while the interpreter ends."""
     for context in list(_open_contexts):
         context.close()
 
 
-def _create(options: dict[str, Any], relay: Relay | None) -> _core.Context:
+def _create(options: dict[str, Any], log: LogForwarder | None) -> _core.Context:
     try:
-        return _core.Context(options, relay.queue if relay else None)
+        return _core.Context(options, log.queue if log else None)
     except RuntimeError as error:
         given = {
             name: value for name, value in options.items() if value is not None and name != "token"
@@ -80,10 +80,10 @@ class Context(Closing):
         if isinstance(local_directory, os.PathLike):
             local_directory = os.fspath(local_directory)
         options = {name: value for name, value in locals().items() if name != "self"}
-        self._relay = None if logger is None else Relay(logger)
-        self._core = _create(options, self._relay)
-        if self._relay:
-            self._relay.start()
+        self._log = None if logger is None else LogForwarder(logger)
+        self._core = _create(options, self._log)
+        if self._log:
+            self._log.start()
         self._running = RunningTransfers()
         self._exposed: set[Region] = set()
         self._receivers: dict[asyncio.AbstractEventLoop, set[asyncio.Event]] = {}
@@ -103,8 +103,8 @@ class Context(Closing):
         # Another thread may still be inside a call, and so keep the context for a moment.
         close_all(list(self._exposed))
         self._running.close()
-        if self._relay:
-            self._relay.close()
+        if self._log:
+            self._log.close()
         _open_contexts.discard(self)
 
     def allocate(self, size: int, memory: str = "host") -> Buffer:
@@ -227,11 +227,11 @@ class Context(Closing):
     async def receive_async(self) -> Notification:
         """Takes the oldest notification, and waits for one without blocking asyncio's loop."""
         loop, readable = asyncio.get_running_loop(), asyncio.Event()
-        descriptor = self._core.event_fd()
-        # A loop has one reader for each descriptor, so its tasks share that.
+        event_fd = self._core.event_fd()
+        # A loop has one reader for each file descriptor, so its tasks share that reader.
         receivers = self._receivers.setdefault(loop, set())
         if not receivers:
-            loop.add_reader(descriptor, _wake, receivers)
+            loop.add_reader(event_fd, _wake, receivers)
         receivers.add(readable)
         try:
             while (notification := self.receive(0)) is None:
@@ -241,7 +241,7 @@ class Context(Closing):
         finally:
             receivers.remove(readable)
             if not receivers:
-                loop.remove_reader(descriptor)
+                loop.remove_reader(event_fd)
                 del self._receivers[loop]
 
     def on_notification(

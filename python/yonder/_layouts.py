@@ -20,7 +20,7 @@ _HEADER = re.compile(
 
 
 def encode_metadata(array: Array, own: bytes | str | None, role: str) -> bytes:
-    """A line that describes the array, and then the user's own bytes."""
+    """Returns a line that describes the array, and then the user's own bytes."""
     header = describe(array)
     if not array.contiguous:
         strides = "_".join(map(str, array.strides)).replace("-", "n")

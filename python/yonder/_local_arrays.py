@@ -30,14 +30,14 @@ class TorchStreams:
             cuda = sys.modules["torch"].cuda
             if not self.gpus:
                 return [current_torch_stream(None)]
-            # A transfer follows one stream, so the pinned tensors' is waited for here.
+            # A transfer follows one stream, so this call waits for the pinned tensors' stream.
             if cuda.current_device() not in self.gpus:
                 cuda.current_stream().synchronize()
         return [current_torch_stream(gpu) for gpu in self.gpus]
 
 
 class LocalArrays:
-    """It only grows, so a transfer that holds it keeps all of its own memory alive."""
+    """Keeps arrays alive. It only grows, so a transfer that holds it loses none of its memory."""
 
     def __init__(self) -> None:
         self.writable = True
@@ -83,7 +83,7 @@ class LocalArrays:
             )
 
     def streams(self) -> list[Stream | None]:
-        """As of now, since the current stream may not be the one that they were added under."""
+        """Looks the streams up again, because the current stream may have changed since `add`."""
         others = [resolve(local, "the batch's memory").stream for local in self._with_streams]
         return [*self.torch_streams.now(), *others]
 

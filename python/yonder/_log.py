@@ -10,8 +10,8 @@ from yonder._errors import ArgumentError
 _LEVELS = (logging.ERROR, logging.WARNING, logging.INFO, logging.DEBUG)
 
 
-class Relay:
-    """The library logs under its own locks, so a thread of this one calls the handlers."""
+class LogForwarder:
+    """The library logs under its own locks, so a separate thread calls the handlers."""
 
     def __init__(self, logger: logging.Logger) -> None:
         if not isinstance(logger, logging.Logger | logging.LoggerAdapter):
@@ -30,7 +30,7 @@ class Relay:
 
     def close(self) -> None:
         """Returns once the lines so far have been handled."""
-        if self._thread.is_alive():  # It is not in a forked child.
+        if self._thread.is_alive():  # A forked child has no such thread.
             self.queue.close()
             if self._thread is not threading.current_thread():
                 self._thread.join()

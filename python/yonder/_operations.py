@@ -18,7 +18,7 @@ SIGNAL_INTERVAL = 0.05
 
 
 def wait_intervals(timeout: float | None) -> Iterator[float]:
-    """At least one wait, each short enough for Ctrl-C, until the time is over."""
+    """Cuts `timeout` into one or more waits, each short enough for Ctrl-C to be noticed."""
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     while (left := deadline - time.monotonic()) > SIGNAL_INTERVAL:
         yield SIGNAL_INTERVAL
@@ -32,13 +32,13 @@ class Operation(Closing):
     _has_succeeded = False
 
     def __init__(self, core: _core.Transfer, keeper: object = None) -> None:
-        # In this order, so that a transfer has ended before its memory is let go.
+        # Python drops attributes in this order, so a transfer ends before its memory is let go.
         self._core = core
         self._keeper = keeper
 
     @property
     def _lock(self) -> threading.Lock:
-        # Most operations never need one.
+        # The lock is made on first use, because most operations never need one.
         lock: threading.Lock = vars(self).setdefault("_own_lock", threading.Lock())
         return lock
 

@@ -36,7 +36,7 @@ def _forget(batches: list[_core.Batch], _storage: object) -> None:
 
 
 class _KeptBatch:
-    """It keeps no tensor alive, and lets go of its registrations once one of them is freed."""
+    """A batch that keeps no tensor alive, and drops its registrations once any tensor is freed."""
 
     def __init__(self, batch: Batch, fingerprint: bytes) -> None:
         arrays = batch._arrays

@@ -46,7 +46,7 @@ def torch_stream(stream: Any) -> Stream:
 
 
 def current_torch_stream(index: int | None) -> Stream:
-    """On that GPU, or else on PyTorch's current one."""
+    """Returns the current stream of that GPU, or of PyTorch's current GPU if `index` is None."""
     torch = sys.modules["torch"]
     index = torch.cuda.current_device() if index is None else index
     # The public call makes a Stream object, which takes longer than starting a small transfer.

@@ -13,7 +13,7 @@ from yonder._errors import ArgumentError
 from yonder._streams import Stream, current_torch_stream
 
 quick_readers: dict[type, Callable[[Any], Array | None]] = {}
-"""For the types whose values C++ can usually describe. It fills as the types are met."""
+"""A reader for each type whose values C++ can usually describe. It fills as types are met."""
 
 
 def is_tensor(value: object) -> bool:

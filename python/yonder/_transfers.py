@@ -21,7 +21,7 @@ def options_for(
     after: Any,
     notify: bytes | str | None,
 ) -> _core.TransferOptions:
-    """`streams` gives those of the local memory, which `after=True` follows."""
+    """`streams` returns the local memory's streams, which `after=True` follows."""
     if after is True:
         used = {stream for stream in streams() if stream is not None}
         if len(used) > 1:

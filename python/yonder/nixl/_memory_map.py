@@ -28,7 +28,7 @@ class Range:
     serial: int
     """Its agent counts this up, so a higher one was registered later."""
     descriptor: str
-    """That of its region, in base64."""
+    """The descriptor of its region, in base64."""
 
 
 class _Index(NamedTuple):

@@ -25,10 +25,10 @@ class Metadata:
     identity: int
     address: str
     loopback: str
-    """If the agent listens only on loopback for want of a token, this says on which."""
+    """If the agent listens only on loopback for want of a token, this is its `this_loopback()`."""
     version: int
     complete: bool
-    """It has all the ranges that the agent had registered at that version."""
+    """Whether `ranges` has all that the agent had registered at that version."""
     ranges: list[Range]
 
     def to_bytes(self) -> bytes:

@@ -20,7 +20,7 @@ from yonder.nixl._sides import Side
 _MANY_DESCRIPTORS = 32
 
 _Groups = dict[tuple[Range, Range], Any]
-"""By the remote and the local range, rows of the two offsets and a size."""
+"""Maps a remote and a local range to their pieces, as rows of the two offsets and a size."""
 
 
 @dataclass(eq=False)

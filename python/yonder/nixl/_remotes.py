@@ -69,7 +69,7 @@ class Remote:
 
 
 class Remotes:
-    """The agent's lock guards it."""
+    """The added agents, by name. The lock of the agent that has added them guards this object."""
 
     def __init__(self, context: yonder.Context, mailbox: Mailbox) -> None:
         self.by_name: dict[str, Remote] = {}

@@ -68,7 +68,7 @@ class Side:
             self.groups.append((ranges[places[part.start]], {"entries": entries[part]}))
 
     def checked(self, indices: Any) -> Any:
-        """Returns the indices as an array of its own. The table would check them sooner."""
+        """Returns a checked copy of the indices, for when the table cannot check them itself."""
         found = numpy.array(indices.cpu() if hasattr(indices, "cpu") else indices).reshape(-1)
         if found.dtype.kind not in "iu":
             raise nixlInvalidParamError(f"indices are integers, not {found.dtype}")

@@ -21,7 +21,7 @@ class Row(NamedTuple):
     dtype: str
     item_size: int
     region: int
-    """Tied weights have the same."""
+    """The number of the region that holds it, which tied weights share."""
     first: int
     """The offset in the region of the item whose indices are all 0."""
     full_shape: Sequence[int]
@@ -31,7 +31,7 @@ class Row(NamedTuple):
 
 
 class Layout:
-    """It has no addresses, so it stays the same when the tensors move."""
+    """A table of shards. It has no addresses, so it stays the same when the tensors move."""
 
     def __init__(self, names: list[str], dtypes: list[str], numbers: Any) -> None:
         self.names, self.dtypes, self._numbers = names, dtypes, numbers

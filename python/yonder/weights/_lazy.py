@@ -17,7 +17,7 @@ class _Box(NamedTuple):
     offset: list[int]
     shape: list[int]
     axes: dict[int, int]
-    """For each of the view's axes that has several items, the full tensor's."""
+    """Maps each of the view's axes that has several items to the full tensor's axis."""
 
 
 def _box_of(view: Any, full_shape: tuple[int, ...]) -> _Box | None:
@@ -41,7 +41,7 @@ class Loading:
     def __init__(self, snapshot: Snapshot, is_rehearsal: bool = False) -> None:
         self.snapshot, self.is_rehearsal = snapshot, is_rehearsal
         self.key: str | None = None
-        """Of the tensor that the loader has taken last."""
+        """The name of the tensor that the loader has taken last."""
         self._wanted: list[Row] = []
 
     def tensors(self) -> Iterator[tuple[str, Any]]:

@@ -25,7 +25,7 @@ _RELEASE_SECONDS = 0.1
 
 
 class Link:
-    """To the source `name` at an address. `grant` is its answer while it gives a lease."""
+    """A connection to the source `name`. `grant` is the source's answer while it gives a lease."""
 
     peer: Peer
     layout: Layout
@@ -33,7 +33,7 @@ class Link:
     def __init__(self, address: str, name: str, role: str) -> None:
         self.address, self.name, self._role = address, name, role
         self.is_open = False
-        self.token = ""
+        self.connection_id = ""
         """It is new for each connection, so a late message on an old one cannot end a lease."""
         self.lease = 0
         self.grant: Message = {}
@@ -58,7 +58,7 @@ class Link:
     def start_opening(
         self, numbers: list[int], deadline: Deadline
     ) -> Callable[[], list[RemoteRegion]]:
-        """The function waits, and returns the regions. They stay open for later versions."""
+        """Returns a function that waits for the regions. They stay open for later versions."""
         if self._exposure != self.grant["exposure"]:
             self._exposure, self._regions = self.grant["exposure"], {}
         prefix, regions = self.region(""), self._regions
@@ -118,7 +118,7 @@ class Links:
                     attempts.append((link, peer, peer.open_async(region_name(link.name))))
             for link, peer, opening in attempts:
                 self._await_marker(link, peer, opening, deadline, patience)
-                link.peer, link.token, link.is_open = peer, secrets.token_hex(8), True
+                link.peer, link.connection_id, link.is_open = peer, secrets.token_hex(8), True
 
     def _await_marker(
         self,
@@ -148,11 +148,11 @@ class Links:
             raise PeerError("the Subscriber has been closed", "disconnected")
 
     def _send(self, link: Link, kind: str, **fields: object) -> Transfer | None:
-        sender = {"from": self._name, "link": link.token, "lease": link.lease}
+        sender = {"from": self._name, "link": link.connection_id, "lease": link.lease}
         return send(link.peer, {"to": link.name, **sender, "kind": kind, **fields})
 
     def _ask(self, link: Link, version: int, exactly: bool) -> None:
-        """This gives back the lease that it has."""
+        """Asks for a new lease, which also gives back any lease that the link has."""
         self._by_lease.pop(link.lease, None)
         link.lease, link.grant, link.is_recalled = next(self._lease_numbers), {}, False
         self._by_lease[link.lease] = link

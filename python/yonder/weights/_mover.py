@@ -10,7 +10,7 @@ import numpy
 from yonder._arrays import resolve
 from yonder._batches import Batch
 from yonder._context import Context
-from yonder._errors import ArgumentError, Error
+from yonder._errors import ArgumentError
 from yonder._memory import Registration
 from yonder._tensors import is_tensor
 from yonder._transfers import Transfer
@@ -40,7 +40,7 @@ class _Converter:
         try:
             import torch
 
-            # PyTorch would end the process.
+            # PyTorch would end the process if it were given a negative stride.
             if min(self._holdings.arrays[slab.row].strides, default=0) < 0:
                 raise ValueError("it has a negative stride")
             whole = torch.atleast_1d(tensor if is_tensor(tensor) else torch.from_dlpack(tensor))
@@ -80,7 +80,7 @@ def _has_overlaps(shape: Sequence[int], strides: Sequence[int]) -> bool:
 
 
 class Mover:
-    """It has a batch for each source in each wave, and holds while no tensor moves."""
+    """Has a batch for each source in each wave. It is valid while no tensor changes address."""
 
     def __init__(
         self,
@@ -131,7 +131,7 @@ class Mover:
         return numpy.column_stack(columns)
 
     def _register_host_memory(self, context: Context) -> None:
-        """Each batch would otherwise register it again."""
+        """Registers the host destinations once, because each batch would otherwise do it again."""
         direct = {slab.row for slab in self.plan.slabs if slab.scratch is None}
         arrays = [
             *(self.holdings.tensors[row] for row in direct),
@@ -163,10 +163,8 @@ class Mover:
                         transfer = link.peer.read(batch, after=None, timeout=deadline.left())
                         running[-1].append((link, transfer))
                 for link, transfer in running[0]:
-                    try:
+                    with blaming(link):
                         transfer.wait(deadline.left())
-                    except Error as error:
-                        raise link.explain(error) from None
                 running.popleft()
                 self._converter.finish(done)
                 done += 1

@@ -12,7 +12,7 @@ from yonder.weights._catalog import Catalog
 from yonder.weights._layout import Layout
 
 CONVERTED_WAVE_BYTES = 32 << 20
-"""Of the destination. A source's items are at most twice as large."""
+"""This counts the destination's bytes. A source's items are at most twice as large."""
 
 _ALIGNMENT = 16
 _MOST_CELLS = 1 << 24
@@ -28,7 +28,7 @@ class Slab(NamedTuple):
     shape: Sequence[int]
     wave: int
     dtype: str
-    """As it arrives."""
+    """The type in which it arrives, before any conversion."""
     item_size: int
     scratch: int | None
     """Where it waits in scratch memory, if it has to be converted."""

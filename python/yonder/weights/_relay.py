@@ -20,7 +20,7 @@ _WAVES = 256
 _LEAST_WAVE_BYTES = 256 << 10
 _ANSWER_SECONDS = 5.0
 _STALL_SECONDS = 30.0
-"""It is longer than a frozen relay takes to lose its connections, so only its own reader leaves."""
+"""A frozen relay loses its connections sooner than this, so only its own reader goes round it."""
 _GRACE_SECONDS = 1.0
 
 

@@ -13,7 +13,7 @@ _MOST_PLANNED_SHARDS = 1 << 17
 
 
 class Route:
-    """A plan holds until a layout changes, and a mover until a tensor at either end moves."""
+    """A plan is valid until a layout changes, and a mover until a tensor changes its address."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -24,7 +24,7 @@ class Route:
         self._mover: tuple[object, Mover] | None = None
 
     def catalog(self) -> Catalog:
-        """Call this and the next two while the links are leased."""
+        """Call this, `plan` and `mover` only while the links are leased."""
         links = self.links.all
         digests = [link.digest for link in links]
         if not self._catalog or self._catalog[0] != digests:
@@ -46,7 +46,7 @@ class Route:
         plan, links = self.plan(holdings.layout, wave_bytes), self.links.all
         key = plan, holdings, [(link.peer, link.grant["exposure"]) for link in links]
         if not self._mover or self._mover[0] != key:
-            self.forget_memory()  # Its scratch memory goes first.
+            self.forget_memory()  # This frees the old scratch memory before the new is allocated.
             self._mover = key, Mover(self._context, plan, holdings, links, deadline)
         return self._mover[1]
 

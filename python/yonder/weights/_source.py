@@ -170,7 +170,7 @@ class Source:
             request.answer("queued")
 
     def _join(self, request: _Request) -> None:
-        """Gives a relay those with its layout that came before it, so chains have no cycles."""
+        """Tells a relay of only the earlier relays with its layout, so chains have no cycles."""
         if request.message["link"] not in self._leases:
             request.answer("joined", relays=[])
             return

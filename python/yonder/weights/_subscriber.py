@@ -29,18 +29,15 @@ class MixedError(Error):
     Pull again to mend them. This is a `yonder.Error`, and its `code` is that of the cause.
     """
 
-    @staticmethod
-    def of(version: int, error: Exception) -> "MixedError":
-        """Returns the MixedError for a pull of `version` that `error` has interrupted.
 
-        :meta private:
-        """
-        cause = error if isinstance(error, Error) else Error(repr(error), "cancelled")
-        return MixedError(
-            f"the destination is mixed: it has only a part of version {version}, and a pull that "
-            f"succeeds will mend it. The cause: {cause}",
-            cause.code,
-        )
+def mixed_error(version: int, error: Exception) -> MixedError:
+    """Returns the error for a pull of `version` that `error` has interrupted."""
+    cause = error if isinstance(error, Error) else Error(repr(error), "cancelled")
+    return MixedError(
+        f"the destination is mixed: it has only a part of version {version}, and a pull that "
+        f"succeeds will mend it. The cause: {cause}",
+        cause.code,
+    )
 
 
 def _addresses_of(given: str | Iterable[str]) -> list[str]:
@@ -72,7 +69,7 @@ def _fill(
                 if progress is not None:
                     progress(mover.plan.wave_ends[done - 1], mover.plan.wave_ends[-1])
     except Exception as error:
-        raise MixedError.of(version, error) from error
+        raise mixed_error(version, error) from error
     finally:
         mover.holdings.note_change()
 
@@ -204,7 +201,7 @@ class Subscriber(Closing):
                     )
                     _fill(mover, mover.run(0, None, deadline), version, progress)
                     return version
-                # This readies the way round the relays, and finds mistakes before any byte moves.
+                # This prepares the pull without relays, and finds mistakes before any byte moves.
                 mover = publishers.mover(holdings, wave_bytes_for(holdings.layout.size), deadline)
                 try:
                     waves = relay.run(relay.join(publishers, holdings, deadline), mover, deadline)

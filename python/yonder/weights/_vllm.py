@@ -14,7 +14,7 @@ from yonder._errors import ArgumentError, Error, NotFoundError
 from yonder.weights._deadline import version_of
 from yonder.weights._holdings import logger, some_of
 from yonder.weights._lazy import Loading
-from yonder.weights._subscriber import MixedError, Snapshot, Subscriber
+from yonder.weights._subscriber import MixedError, Snapshot, Subscriber, mixed_error
 
 
 @dataclass
@@ -64,14 +64,15 @@ class Engine(WeightTransferEngine):  # type: ignore[misc]
                 torch.distributed.all_gather_object(gathered, outcomes, group.cpu_group)
                 outcomes = [outcome for some in gathered for outcome in some]
         failures = [outcome for outcome in outcomes if outcome is not None]
-        # That executor stops reading replies at the first error, and takes the rest for later ones.
+        # vLLM's "mp" executor stops reading replies at the first error, and would take the other
+        # workers' replies for those of later calls.
         is_silent = self.parallel_config.distributed_executor_backend == "mp" and not all(
             group.is_last_rank for group in groups
         )
         if failures and not is_silent:
             worst = max(failures, key=lambda failure: isinstance(failure, MixedError))
             if len(failures) < len(outcomes) and not isinstance(worst, MixedError):
-                raise MixedError.of(update_info["version"], worst)
+                raise mixed_error(update_info["version"], worst)
             raise worst
 
     def receive_weights(self, update_info: UpdateInfo) -> None:
@@ -97,12 +98,13 @@ class Engine(WeightTransferEngine):  # type: ignore[misc]
                 self._forget_loads(0)
                 layerwise.finalize_layerwise_reload(self.model, self.model_config)
                 if has_begun and not isinstance(error, MixedError):
-                    raise MixedError.of(version, error) from error
+                    raise mixed_error(version, error) from error
                 raise
 
     def _rehearse(self, snapshot: Snapshot, names: list[str]) -> None:
         """Runs the loader without copying, so that a mistake leaves the model as it was."""
-        # vLLM replaces a layer's weights once its count of loaded items is full. This never is.
+        # vLLM replaces a layer's weights once it has counted all their items, so the count starts
+        # too low to get there.
         self._forget_loads(-sys.maxsize)
         rehearsal = Loading(snapshot, is_rehearsal=True)
         try:
