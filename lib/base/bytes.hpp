@@ -103,7 +103,7 @@ class Reader {
   std::string_view subject_;
 };
 
-/// Reader::require, for a message that has been decoded already.
+/// Does what Reader::require does, for a message that has been decoded already.
 inline void require_of_peer(bool holds, std::string_view otherwise) {
   Reader({}).require(holds, otherwise);
 }

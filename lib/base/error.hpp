@@ -22,7 +22,7 @@ template <typename... Parts>
 /// ErrorCode::out_of_resources and the text names the limit to raise.
 Error system_error(std::string_view action, int number = errno);
 
-/// The exception being handled, as an Error.
+/// Returns the exception that is being handled, as an Error.
 Error current_error();
 
 }  // namespace yonder::base

@@ -120,7 +120,7 @@ class Reactor {
   bool poll_sockets();
   bool advance_tasks();
   void tick();
-  /// Returns whether there were any.
+  /// Returns whether any task had retired.
   bool drop_retired();
   /// Has every task handle all that its socket has received.
   void catch_up();

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <map>
 #include <memory>
-#include <vector>
 
 #include "fabric/rail_state.hpp"
 #include "fabric/rma_request.hpp"

@@ -10,8 +10,8 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "fabric/own_sockets.hpp"
 #include "fabric/redirect.hpp"
-#include "fabric/socket_hooks.hpp"
 #include "fabric/topology.hpp"
 
 namespace yonder::fabric {

@@ -15,9 +15,9 @@
 #include "base/signals.hpp"
 #include "fabric/interprocess_mutex.hpp"
 #include "fabric/library.hpp"
+#include "fabric/own_sockets.hpp"
 #include "fabric/quirks.hpp"
 #include "fabric/registrar.hpp"
-#include "fabric/socket_hooks.hpp"
 
 // The libfabric objects of a Rail, which its endpoints use too.
 namespace yonder::fabric {

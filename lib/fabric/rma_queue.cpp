@@ -12,7 +12,7 @@ namespace {
 /// A software provider works on one operation at a time, so a longer queue gains nothing.
 constexpr std::size_t max_software_operations = 128;
 /// The NIC is told of new operations at least this often, so that it never runs dry meanwhile.
-constexpr std::size_t operations_per_doorbell = 16;
+constexpr std::size_t operations_per_burst = 16;
 
 }  // namespace
 
@@ -127,9 +127,8 @@ bool RmaQueue::try_post(RmaRequest& request, const RmaPiece& piece, bool write, 
   }
   // FI_MORE promises another call, so there must be room for that one too.
   more = more && rail_.provider.offer.is_rdma &&
-         (request.next_piece_ + 1) % operations_per_doorbell != 0 &&
-         in_flight_ + 1 < max_in_flight_ && in_flight_ + rail_.in_flight + 2 < capacity_ &&
-         rail_.has_spare_operation();
+         (request.next_piece_ + 1) % operations_per_burst != 0 && in_flight_ + 1 < max_in_flight_ &&
+         in_flight_ + rail_.in_flight + 2 < capacity_ && rail_.has_spare_operation();
   const ssize_t result = call_provider(piece, write, more, *operation);
   if (result == 0) {
     count_posted(request, write, *operation);

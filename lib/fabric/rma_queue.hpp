@@ -68,7 +68,7 @@ class RmaQueue final : public Poster {
 
   std::size_t in_flight_ = 0;  ///< This includes operations that have failed.
   std::atomic<int> unfinished_ = 0;
-  std::size_t open_writes_ = 0;  ///< So does this.
+  std::size_t open_writes_ = 0;  ///< This includes writes that have failed.
   std::uint64_t completions_ = 0;
   RmaRequest* backlog_head_ = nullptr;
   RmaRequest* backlog_tail_ = nullptr;

@@ -95,8 +95,8 @@ bool is_allocated(int fd, off_t size) {
 int allocate_segment(int fd, off_t size) {
   if (OwnSockets::provider() == "shm" && !is_allocated(fd, size)) {
     segment_lacks_room = true;
-    const base::Fd stand_in(memfd_create("yonder-shm", MFD_CLOEXEC));
-    if (dup3(stand_in.get(), fd, O_CLOEXEC) < 0) {
+    const base::Fd substitute(memfd_create("yonder-shm", MFD_CLOEXEC));
+    if (dup3(substitute.get(), fd, O_CLOEXEC) < 0) {
       return -1;
     }
   }

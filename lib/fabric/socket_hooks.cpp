@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "base/fork.hpp"
+#include "fabric/own_sockets.hpp"
 #include "fabric/redirect.hpp"
 #include "fabric/shm_hooks.hpp"
 #include "fabric/strangers.hpp"

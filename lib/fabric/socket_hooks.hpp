@@ -4,8 +4,6 @@
 
 #include <cstddef>
 
-#include "fabric/own_sockets.hpp"
-
 // libfabric gives no access to its sockets, so its imports of the calls that make them are
 // redirected.
 namespace yonder::fabric {
@@ -15,8 +13,9 @@ namespace yonder::fabric {
 /// redirection, nothing changes.
 void hook_sockets(void* handle) noexcept;
 
-/// Takes the place of its recv. The sockets provider peeks until a whole header has come. But the
-/// header's first bytes can keep a large packet charged to the socket, and so its window closed.
+/// Takes the place of libfabric's recv. The sockets provider peeks until a whole header has come.
+/// But the header's first bytes can keep a large packet charged to the socket, and so its window
+/// closed.
 ssize_t receive_without_stalling(int connection, void* buffer, std::size_t size, int flags);
 
 }  // namespace yonder::fabric

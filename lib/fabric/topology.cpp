@@ -116,10 +116,9 @@ HostNics find_host_nics() {
   const fs::path classes = fs::path(sysfs.empty() ? "/sys" : sysfs) / "class";
   std::error_code ignored;
   HostNics nics;
-  nics.cxi = fs::directory_iterator(classes / "cxi", ignored) != fs::directory_iterator();
-  for (const auto& device : fs::directory_iterator(classes / "infiniband", ignored)) {
-    const bool is_efa =
-        fs::read_symlink(device.path() / "device/driver", ignored).filename() == "efa";
+  nics.cxi = !entries_of(classes / "cxi").empty();
+  for (const auto& device : entries_of(classes / "infiniband")) {
+    const bool is_efa = fs::read_symlink(device / "device/driver", ignored).filename() == "efa";
     (is_efa ? nics.efa : nics.verbs) = true;
   }
   return nics;

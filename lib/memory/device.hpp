@@ -7,7 +7,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "base/bytes.hpp"
 #include "base/clock.hpp"

@@ -72,14 +72,14 @@ class Host final : public Allocator {
 
   std::shared_ptr<const std::byte> map(const Share& share, std::uint64_t size) override {
     const auto mapping = mappings_.acquire(key_of(share.handle), [&] {
-      // Each mapping holds a copy of the token.
-      if (static_cast<std::size_t>(mapping_token_.use_count()) > most_peer_mappings) {
+      // Each mapping holds a copy of this pointer, so its use count is their number.
+      if (static_cast<std::size_t>(mapping_counter_.use_count()) > most_peer_mappings) {
         base::fail(ErrorCode::limit_exceeded, "a process maps at most ", most_peer_mappings,
                    " of its peers' buffers");
       }
       return std::shared_ptr<FileMapping>(
           new FileMapping(arena_.open(share.handle), PROT_READ),
-          [token = mapping_token_](FileMapping* unused) { delete unused; });
+          [counted = mapping_counter_](FileMapping* unused) { delete unused; });
     });
     require_inside_share(share.offset, size, mapping->size());
     return {mapping, mapping->data() + share.offset};
@@ -134,7 +134,7 @@ class Host final : public Allocator {
   base::Mutex mutex_;
   ByAddress<std::unique_ptr<Allocation>> allocations_ GUARDED_BY(mutex_);
   std::set<HostView*> views_ GUARDED_BY(mutex_);
-  const std::shared_ptr<char> mapping_token_ = std::make_shared<char>();
+  const std::shared_ptr<char> mapping_counter_ = std::make_shared<char>();
   RefCountedMap<std::string, FileMapping> mappings_;
 };
 

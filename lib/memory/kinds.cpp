@@ -14,19 +14,9 @@ namespace {
 /// These are in the order of Memory::Kind.
 constexpr auto kind_names = std::to_array<std::string_view>({"host", "cuda", "hip", "sim"});
 
-bool is_numbered(Memory::Kind kind) {
-  return kind == Memory::Kind::cuda || kind == Memory::Kind::hip;
-}
-
 Memory first_gpu_or(Memory fallback) {
   const std::vector<Memory> gpus = memory::gpus();
   return gpus.empty() ? fallback : gpus.front();
-}
-
-std::string_view trim(std::string_view text) {
-  constexpr std::string_view blanks = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-  return text.substr(0, text.find_last_not_of(blanks) + 1);
 }
 
 }  // namespace
@@ -40,10 +30,7 @@ std::vector<Memory> Memory::available() {
   return all;
 }
 
-Memory Memory::of(const void* pointer) {
-  const memory::Device* holder = memory::locate(pointer, 0);
-  return holder == nullptr ? host() : holder->memory();
-}
+Memory Memory::of(const void* pointer) { return memory::memory_of(memory::locate(pointer, 0)); }
 
 Memory Memory::holding(ConstSpan range, bool writable) {
   if (range.size() > UINTPTR_MAX - reinterpret_cast<std::uintptr_t>(range.data())) {
@@ -64,7 +51,7 @@ void synchronize(GpuStream stream) { memory::device_of(stream).synchronize(strea
 
 Memory Memory::parse(std::string_view text) {
   const std::size_t colon = text.find(':');
-  const std::string name = base::lower_case(trim(text.substr(0, colon)));
+  const std::string name = base::lower_case(base::trimmed(text.substr(0, colon)));
   if (name == "auto" && colon == std::string_view::npos) {
     return first_gpu_or(host());
   }
@@ -77,14 +64,14 @@ Memory Memory::parse(std::string_view text) {
   if (colon == std::string_view::npos) {
     return parsed;
   }
-  const std::string_view number = trim(text.substr(colon + 1));
+  const std::string_view number = base::trimmed(text.substr(colon + 1));
   const char* end = number.data() + number.size();
   const auto [stop, problem] = std::from_chars(number.data(), end, parsed.device);
   if (problem != std::errc() || stop != end || parsed.device < 0) {
     base::fail(ErrorCode::invalid_argument, base::quote(text),
                " needs a device number after the colon, as in ", name, ":0");
   }
-  if (parsed.device != 0 && !is_numbered(parsed.kind)) {
+  if (parsed.device != 0 && !memory::is_real_gpu(parsed.kind)) {
     base::fail(ErrorCode::invalid_argument, base::quote(text), " names a device, but there is one ",
                name, " memory only; use ", name);
   }
@@ -94,7 +81,7 @@ Memory Memory::parse(std::string_view text) {
 std::string to_string(Memory memory) {
   const auto index = static_cast<std::size_t>(memory.kind);
   const std::string name(index < kind_names.size() ? kind_names[index] : "unknown");
-  const bool numbered = is_numbered(memory.kind) || memory.device != 0;
+  const bool numbered = memory::is_real_gpu(memory.kind) || memory.device != 0;
   return numbered ? name + ":" + std::to_string(memory.device) : name;
 }
 

@@ -45,10 +45,6 @@ Runtime& runtime_of(Memory memory) {
   base::fail(ErrorCode::no_device, "there is no device ", to_string(memory));
 }
 
-bool is_real_gpu(Memory::Kind kind) {
-  return kind == Memory::Kind::cuda || kind == Memory::Kind::hip;
-}
-
 }  // namespace
 
 Device& device(Memory memory) {

@@ -159,7 +159,7 @@ void announce_operation(Step& step) {
 
 void make_visible(Step& step) {
   memory::Device* device = step.device();
-  const bool device_here = device != nullptr && (step.slot == nullptr || step.uses_slab());
+  const bool device_here = device != nullptr && (step.slot == nullptr || step.uses_gpu_slot());
   const bool device_there =
       !step.leased && step.remote().descriptor().memory.kind != Memory::Kind::host;
   // shm has one of the two processes copy on its GPU's default stream, and reports completion as

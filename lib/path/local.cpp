@@ -333,7 +333,7 @@ plan::Limits RelayedPath::limits(const Candidate& candidate) const {
   return slot_limits(candidate, on_gpu_ ? UINT64_MAX : usual_slice_bytes);
 }
 
-// A slab is the easiest GPU memory to share, so if that is refused, all else would be too. The
+// A slot is the easiest GPU memory to share, so if that is refused, all else would be too. The
 // cause may pass, as a lack of memory does.
 void RelayedPath::on_refused(Step& step) const {
   if (on_gpu_ && step.transfer != nullptr && step.transfer->allow_fallback) {
@@ -350,7 +350,7 @@ bool RelayedPath::prepare_step(Step& step) const {
   }
   memory::Device* device = step.device();
   const bool needs_slot = step.write || (device != nullptr && (!on_gpu_ || step.slice.pieces > 1));
-  const SlotNeeds needs{.device = device, .shared = step.write, .slab = step.write && on_gpu_};
+  const SlotNeeds needs{.device = device, .shared = step.write, .on_gpu = step.write && on_gpu_};
   if (!prepare_copy(step, needs_slot ? std::optional(needs) : std::nullopt)) {
     return false;
   }

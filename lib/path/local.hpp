@@ -29,7 +29,7 @@ class LocalPath : public DataPath {
 /// Copies from a slot that the other process fills, where its own memory cannot be reached.
 class RelayedPath final : public DataPath {
  public:
-  /// With `on_gpu` the slot's slab carries the bytes, which needs one kind of GPU at both ends.
+  /// With `on_gpu` the slot is on the GPU, which needs one kind of GPU at both ends.
   explicit RelayedPath(bool on_gpu) : on_gpu_(on_gpu) {}
 
   [[nodiscard]] bool applies(const Candidate& candidate, base::Reason& why_not) const override;

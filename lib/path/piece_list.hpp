@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
+#include <optional>
 
 #include "base/bytes.hpp"
 #include "control/grants.hpp"

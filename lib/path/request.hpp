@@ -2,7 +2,6 @@
 
 #include <cstdint>
 
-#include "control/local_peer.hpp"
 #include "path/work.hpp"
 
 namespace yonder::path {

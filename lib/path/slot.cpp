@@ -41,14 +41,14 @@ std::span<memory::Copy> Slot::long_list() const {
   return {reinterpret_cast<memory::Copy*>(data()), size_ / sizeof(memory::Copy)};
 }
 
-StagingMemory* Slot::slab_on(const memory::Device* device) const {
+StagingMemory* Slot::part_on(const memory::Device* device) const {
   const auto found =
-      std::ranges::find(slabs_, device, [](const auto& slab) { return slab->range().device; });
-  return found == slabs_.end() ? nullptr : found->get();
+      std::ranges::find(gpu_parts_, device, [](const auto& part) { return part->range().device; });
+  return found == gpu_parts_.end() ? nullptr : found->get();
 }
 
 StagingMemory* Slot::find(Side side, const SlotNeeds& needs) const {
-  StagingMemory* payload = needs.slab ? slab_on(needs.device) : host_.get();
+  StagingMemory* payload = needs.on_gpu ? part_on(needs.device) : host_.get();
   const bool equipped =
       payload != nullptr && (needs.device == nullptr || pins_.at(kind_of(*needs.device))) &&
       (!needs.shared || !payload->share().handle.empty()) &&
@@ -71,14 +71,14 @@ void Slot::equip(Side side, const SlotNeeds& needs) {
       payload.mr_cache(side).require(*needs.registrar);
     }
   };
-  if (!needs.slab) {
+  if (!needs.on_gpu) {
     return offer(*host_);
   }
   try {
-    if (slab_on(needs.device) == nullptr) {
-      slabs_.push_back(std::make_unique<StagingMemory>(needs.device, size_, size_));
+    if (part_on(needs.device) == nullptr) {
+      gpu_parts_.push_back(std::make_unique<StagingMemory>(needs.device, size_, size_));
     }
-    offer(*slab_on(needs.device));
+    offer(*part_on(needs.device));
   } catch (const Error& refusal) {
     throw Error(ErrorCode::fallback_refused, refusal.what());
   }

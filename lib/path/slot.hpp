@@ -46,12 +46,12 @@ struct SlotNeeds {
   memory::Device* device = nullptr;  ///< The slot is pinned for this device.
   fabric::Registrar* registrar = nullptr;
   bool shared = false;  ///< A local peer maps it.
-  /// The bytes pass through a slab on the device, which is then what is registered or shared.
-  bool slab = false;
+  /// The bytes pass through the slot's part on the device, which is then registered or shared.
+  bool on_gpu = false;
 };
 
 /// The staging memory of one step: host memory for the payload, then room for a list of copies, and
-/// a slab on each GPU that has needed one. One thread at a time uses it.
+/// a part on each GPU that has needed one. One thread at a time uses it.
 class Slot {
  public:
   static constexpr std::size_t max_pieces(std::uint64_t size) {
@@ -64,8 +64,8 @@ class Slot {
 
   /// Returns the memory that the payload passes through, or null if equip() has to run first.
   [[nodiscard]] StagingMemory* find(Side side, const SlotNeeds& needs) const;
-  /// Allocates, pins, registers and shares, all of which can block. If the trouble is with the
-  /// slab, it throws ErrorCode::fallback_refused.
+  /// Allocates, pins, registers and shares, all of which can block. If the trouble is with the part
+  /// on the GPU, it throws ErrorCode::fallback_refused.
   void equip(Side side, const SlotNeeds& needs);
 
   // These need an equipped slot.
@@ -76,10 +76,10 @@ class Slot {
   [[nodiscard]] std::span<memory::Copy> long_list() const;
 
  private:
-  [[nodiscard]] StagingMemory* slab_on(const memory::Device* device) const;
+  [[nodiscard]] StagingMemory* part_on(const memory::Device* device) const;
 
   const std::uint64_t size_;
-  std::vector<std::unique_ptr<StagingMemory>> slabs_;
+  std::vector<std::unique_ptr<StagingMemory>> gpu_parts_;
   std::unique_ptr<StagingMemory> host_;
   std::array<std::shared_ptr<void>, 4> pins_;  ///< By kind of memory.
 };

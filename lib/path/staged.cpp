@@ -13,7 +13,7 @@ constexpr std::uint64_t least_packed_bytes = std::uint64_t{256} << 10;
 
 bool use_own_slot(Step& step) {
   fabric::Registrar& registrar = *step.link.registrar;
-  if (!step.acquire_slot({.device = step.device(), .registrar = &registrar, .slab = true})) {
+  if (!step.acquire_slot({.device = step.device(), .registrar = &registrar, .on_gpu = true})) {
     return false;
   }
   step.operations.front().local = step.payload->data();
@@ -21,7 +21,7 @@ bool use_own_slot(Step& step) {
       registrar.wants_local(step.payload->range().device)
           ? step.payload->registration(Side::initiator, registrar)->descriptor()
           : nullptr;
-  if (step.uses_slab()) {
+  if (step.uses_gpu_slot()) {
     step.report.initiator = std::min(step.report.initiator, Route::bounced);
   }
   return true;
@@ -32,7 +32,7 @@ bool acquire_lease(Request& request, memory::Device* device, SlotAccess access) 
   return request.acquire_slot({.device = device,
                                .registrar = by_key ? request.link.registrar.get() : nullptr,
                                .shared = !by_key,
-                               .slab = access != SlotAccess::host_mapping});
+                               .on_gpu = access != SlotAccess::host_mapping});
 }
 
 Progress send_lease(Request& request, SlotAccess access) {
@@ -41,7 +41,7 @@ Progress send_lease(Request& request, SlotAccess access) {
   request.begin_lease();
   if (access == SlotAccess::by_key) {
     const fabric::Mr* registered = payload.registration(Side::owner, *request.link.registrar);
-    request.link.channel.send(lease, wire::SlotKey{request.uses_slab(), registered->key()});
+    request.link.channel.send(lease, wire::SlotKey{request.uses_gpu_slot(), registered->key()});
   } else {
     request.link.channel.send(lease,
                               wire::SlotShare{payload.share().handle, payload.share().offset});
@@ -83,16 +83,16 @@ Progress serve_commit(Request& request, base::Reader& in) {
   }
   const bool bypass_cache = wire::decode<wire::Commit>(in).bypass_cache;
   const PieceSummary summary = summarize_pieces(in, request.link.grants, Access::write);
-  in.require(!request.uses_slab() || summary.device == request.payload->range().device,
+  in.require(!request.uses_gpu_slot() || summary.device == request.payload->range().device,
              "the slot is for other memory");
   if (!request.enter_to_copy(summary.device, summary.count) ||
-      (!request.uses_slab() && !request.acquire_slot({.device = summary.device}))) {
+      (!request.uses_gpu_slot() && !request.acquire_slot({.device = summary.device}))) {
     return Progress::wait;
   }
   if (renew_stale_lease(request)) {
     return Progress::over;
   }
-  if (request.uses_slab()) {
+  if (request.uses_gpu_slot()) {
     summary.device->flush_rdma_writes();
   }
   copy_pieces(request, in, summary, Access::write, request.slot->size(), bypass_cache);
@@ -140,7 +140,7 @@ void copy_pieces(Request& request, base::Reader& in, const PieceSummary& summary
   CopyList list = request.copier().list_in(request.slot->list());
   get_pieces(in, request.link.grants, access, {request.payload->data(), room, {}}, list);
   list.bypass_cache = bypass_cache;
-  list.has_host_end = !request.uses_slab();
+  list.has_host_end = !request.uses_gpu_slot();
   request.copied_bytes = list.bytes();
   request.fallback_reason = request.copier().fallback_reason(summary.device, summary.count);
   request.copying = request.copier().run(summary.device, list);

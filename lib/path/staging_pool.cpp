@@ -151,14 +151,14 @@ std::pair<std::uint64_t, std::size_t> StagingPool::demand() const {
   return {(slots_.size() - free_.size()) * Slot::footprint(slot_size_), claims};
 }
 
-void StagingPool::note_no_slabs(const memory::Device* device) {
+void StagingPool::note_no_gpu_slots(const memory::Device* device) {
   const base::Lock lock(mutex_);
-  without_slabs_.push_back(device);
+  without_gpu_slots_.push_back(device);
 }
 
-bool StagingPool::has_slabs(const memory::Device* device) const {
+bool StagingPool::has_gpu_slots(const memory::Device* device) const {
   const base::Lock lock(mutex_);
-  return std::ranges::count(without_slabs_, device) == 0;
+  return std::ranges::count(without_gpu_slots_, device) == 0;
 }
 
 }  // namespace yonder::path

@@ -78,9 +78,9 @@ class StagingPool {
   /// Returns the bytes of the slots that are held now, and how many claims wait for one.
   [[nodiscard]] std::pair<std::uint64_t, std::size_t> demand() const EXCLUDES(mutex_);
 
-  /// These remember the devices on which the provider takes no slab.
-  void note_no_slabs(const memory::Device* device) EXCLUDES(mutex_);
-  [[nodiscard]] bool has_slabs(const memory::Device* device) const EXCLUDES(mutex_);
+  /// These remember the devices on which the provider refuses slots.
+  void note_no_gpu_slots(const memory::Device* device) EXCLUDES(mutex_);
+  [[nodiscard]] bool has_gpu_slots(const memory::Device* device) const EXCLUDES(mutex_);
 
  private:
   struct FreeSlot {
@@ -108,7 +108,7 @@ class StagingPool {
   std::size_t held_by_initiators_ GUARDED_BY(mutex_) = 0;
   /// The accounts with waiting claims, in the order of their turns.
   std::vector<Account*> waiting_ GUARDED_BY(mutex_);
-  std::vector<const memory::Device*> without_slabs_ GUARDED_BY(mutex_);
+  std::vector<const memory::Device*> without_gpu_slots_ GUARDED_BY(mutex_);
 };
 
 }  // namespace yonder::path

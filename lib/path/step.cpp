@@ -104,7 +104,7 @@ CopyList Step::list_with_regions(std::span<memory::Copy> room) const {
 
 void Step::copy_through_slot() {
   CopyList list = list_through(payload->data(), slot->list());
-  list.has_host_end = !uses_slab();
+  list.has_host_end = !uses_gpu_slot();
   copying = copier().run(device(), list);
 }
 

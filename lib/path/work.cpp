@@ -33,13 +33,13 @@ void Work::offload(const void* strand, std::function<void()> work, base::Task::C
 }
 
 bool Work::acquire_slot(SlotNeeds needs) {
-  const bool slab_is_optional = needs.slab && needs.registrar != nullptr;
-  if (slab_is_optional) {
-    needs.slab = needs.device != nullptr && !link.provider.host_only() &&
-                 !needs.registrar->unsupported_reason(needs.device->memory().kind) &&
-                 link.pool.has_slabs(needs.device);
+  const bool gpu_is_optional = needs.on_gpu && needs.registrar != nullptr;
+  if (gpu_is_optional) {
+    needs.on_gpu = needs.device != nullptr && !link.provider.host_only() &&
+                   !needs.registrar->unsupported_reason(needs.device->memory().kind) &&
+                   link.pool.has_gpu_slots(needs.device);
   }
-  if (!needs.slab && needs.registrar != nullptr && side_ == Side::initiator &&
+  if (!needs.on_gpu && needs.registrar != nullptr && side_ == Side::initiator &&
       !needs.registrar->wants_local(nullptr)) {
     needs.registrar = nullptr;
   }
@@ -52,12 +52,12 @@ bool Work::acquire_slot(SlotNeeds needs) {
       needs.device != nullptr ? static_cast<const void*>(needs.device) : &link.pool;
   offload(
       strand, [this, needs] { slot->equip(side_, needs); },
-      [this, slab_is_optional, device = needs.device](const Error* error) {
+      [this, gpu_is_optional, device = needs.device](const Error* error) {
         if (error == nullptr) {
           return;
         }
-        if (slab_is_optional && error->code() == ErrorCode::fallback_refused) {
-          return link.pool.note_no_slabs(device);
+        if (gpu_is_optional && error->code() == ErrorCode::fallback_refused) {
+          return link.pool.note_no_gpu_slots(device);
         }
         // Under a low memlock limit, fewer slots still get the bytes there.
         slot = nullptr;

@@ -24,7 +24,7 @@ class Work {
     return can_copy(device, pieces) && enter_device(device);
   }
   void leave_device() { pass_.reset(); }
-  /// Sets `slot` and `payload`. A slab for the provider is only a wish.
+  /// Sets `slot` and `payload`. If the provider refuses a slot on the GPU, it takes host memory.
   bool acquire_slot(SlotNeeds needs);
   bool can_copy(memory::Device* device, std::size_t pieces);
   /// Sets `mapping`. Its failure is ErrorCode::fallback_refused.
@@ -34,7 +34,7 @@ class Work {
                base::Task::Continuation then = nullptr);
 
   [[nodiscard]] Copier& copier() const { return link.copiers[static_cast<std::size_t>(side_)]; }
-  [[nodiscard]] bool uses_slab() const { return payload != nullptr && payload->range().device; }
+  [[nodiscard]] bool uses_gpu_slot() const { return payload != nullptr && payload->range().device; }
   [[nodiscard]] bool is_offloaded() const { return offloaded_; }
   [[nodiscard]] const StagingPool::Claim& claim() const { return claim_; }
 

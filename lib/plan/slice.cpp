@@ -14,7 +14,7 @@ void skip_pieces(const Layout& layout, Range& range, std::uint64_t count) {
   }
 }
 
-/// The entries that a strided run takes, apart from the numbers of its rows. Two of those take one.
+/// A strided run takes this many entries, and one more for every two rows that it picks by number.
 constexpr std::uint64_t strided_entries = 8;
 
 /// Adds as many pieces of a strided run as `most`, if there is room for their rows' numbers.

@@ -448,7 +448,7 @@ class Cuda final : public Driver {
     return device;
   }
 
-  /// 0 if the driver does not know the attribute.
+  /// Returns 0 if the driver does not know the attribute.
   [[nodiscard]] int value_of(CUdevice_attribute name, int ordinal) const {
     int value = 0;
     device_attribute_(&value, name, device_numbered(ordinal));

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <cctype>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -10,6 +9,7 @@
 #include <string_view>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "memory/device.hpp"
 #include "memory/gpu/facts.hpp"
 
@@ -99,7 +99,7 @@ class Driver {
   virtual IpcHandle export_ipc(std::uintptr_t start) = 0;
   virtual std::byte* open_ipc(const IpcHandle& handle) = 0;
   virtual void close_ipc(std::byte* data) noexcept = 0;
-  /// Exports the mapping of virtual memory that starts there. The other three are then used too.
+  /// Exports the mapping of virtual memory that starts there. A peer maps it with the next three.
   virtual base::Fd export_segment(std::uintptr_t start) = 0;
   virtual std::byte* reserve(std::uint64_t size) = 0;
   /// Maps a segment into reserved addresses, for the kernels of that GPU.
@@ -148,13 +148,7 @@ class Driver {
 template <typename Fill>
 std::string read_bus_id(Fill fill) {
   std::array<char, 32> text{};
-  if (!fill(text.data(), static_cast<int>(text.size() - 1))) {
-    return "";
-  }
-  for (char& letter : text) {
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
-  return text.data();
+  return fill(text.data(), static_cast<int>(text.size() - 1)) ? base::lower_case(text.data()) : "";
 }
 
 [[noreturn]] inline void fail_call(std::string_view action, std::string_view cause,

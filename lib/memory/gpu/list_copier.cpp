@@ -17,16 +17,16 @@ static_assert(sizeof(Copy) == sizeof(kernel::CopyEntry) &&
 static_assert(kernel::most_axes == base::most_axes);
 
 constexpr std::uint64_t blocks_to_fill_a_gpu = 1024;
-constexpr std::uint64_t most_slices = 65535;
+constexpr std::uint64_t most_blocks_y = 65535;
 /// One block takes about as long to copy this much as a second kernel launch takes.
-constexpr std::uint64_t largest_slice = 256U << 10U;
+constexpr std::uint64_t most_bytes_per_block = 256U << 10U;
 
 std::uint64_t tiles_in(std::uint64_t size) {
   return std::max<std::uint64_t>(divide_up(size, kernel::tile_size), 1);
 }
 
-unsigned slices_for(std::uint64_t tiles, std::uint64_t tiles_per_block) {
-  return static_cast<unsigned>(std::min(divide_up(tiles, tiles_per_block), most_slices));
+unsigned blocks_for(std::uint64_t tiles, std::uint64_t tiles_per_block) {
+  return static_cast<unsigned>(std::min(divide_up(tiles, tiles_per_block), most_blocks_y));
 }
 
 bool have_same_shape(const StridedCopy& one, const StridedCopy& other) {
@@ -124,15 +124,15 @@ void ListCopier::run(NativeStream stream, std::span<const Copy> copies, std::uin
   const std::uint64_t tiles_per_block =
       std::clamp<std::uint64_t>(tiles_per_piece * copies.size() / blocks_to_fill_a_gpu,
                                 kernel::teams_per_block, kernel::largest_group);
-  const unsigned slices = slices_for(tiles_per_piece, tiles_per_block);
+  const unsigned blocks_y = blocks_for(tiles_per_piece, tiles_per_block);
   kernel::CopyArguments arguments{
       .pieces = reinterpret_cast<const kernel::CopyEntry*>(copies.data()),
       .count = copies.size(),
-      .largest = slices * largest_slice,
+      .largest = blocks_y * most_bytes_per_block,
       .group = std::max<std::uint64_t>(tiles_per_block / tiles_per_piece, 1),
       .stop = stop};
   const auto groups = static_cast<unsigned>(divide_up(arguments.count, arguments.group));
-  driver_.launch(stream, copy_all_, {groups, slices, kernel::block_size}, &arguments);
+  driver_.launch(stream, copy_all_, {groups, blocks_y, kernel::block_size}, &arguments);
   if (total > arguments.largest) {
     run_outliers(stream, copies, arguments.largest, stop);
   }
@@ -161,9 +161,9 @@ void ListCopier::run_outliers(NativeStream stream, std::span<const Copy> copies,
   unsigned count = 0;
   std::uint64_t largest = 0;
   const auto launch = [&] {
-    const unsigned slices = std::min<unsigned>(
-        slices_for(tiles_in(largest), kernel::teams_per_block), blocks_to_fill_a_gpu);
-    driver_.launch(stream, copy_outliers_, {count, slices, kernel::block_size}, &outliers);
+    const unsigned blocks_y = std::min<unsigned>(
+        blocks_for(tiles_in(largest), kernel::teams_per_block), blocks_to_fill_a_gpu);
+    driver_.launch(stream, copy_outliers_, {count, blocks_y, kernel::block_size}, &outliers);
     count = 0;
     largest = 0;
   };

@@ -16,7 +16,7 @@ namespace yonder::memory::gpu {
 class Pins {
  public:
   std::shared_ptr<void> pin(const GpuContext& context, std::byte* data, std::uint64_t size) {
-    const std::shared_ptr<void> lease = ranges_.acquire({data, size}, [&] {
+    const std::shared_ptr<void> pinned = ranges_.acquire({data, size}, [&] {
       if (context.enter()->pin(data, size) != data) {
         relocated_ = true;
       }
@@ -27,7 +27,7 @@ class Pins {
     });
     // Unpinning waits for blocked streams. It does so outside the table's lock, because the
     // transfer that a stream waits for may need a new pin.
-    return {data, [kept = lease](void*) mutable {
+    return {data, [kept = pinned](void*) mutable {
               StreamWaits::instance().await([&] { kept.reset(); });
             }};
   }

@@ -9,7 +9,7 @@ namespace yonder::memory::sim {
 
 Device& device();
 
-/// memory::locate, for this device alone.
+/// Does what memory::locate does, for this device alone.
 Device* locate(const void* data, std::uint64_t size);
 
 }  // namespace yonder::memory::sim
