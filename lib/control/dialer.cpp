@@ -58,6 +58,12 @@ class Dialer final : public base::Task {
       give_up(race_ ? race_->failure() : base::connect_error(session_->address(), ETIMEDOUT));
       return base::Time::max();
     }
+    if (phase_ == Phase::handed_over) {
+      base::fail(ErrorCode::timed_out, "the owner answered, but ", provider_->name,
+                 " did not connect over ", nic_name_, " within ", base::in_seconds(timeout_),
+                 "; check that nothing blocks its traffic, and that both sides' NICs (YONDER_NICS) "
+                 "are on one network");
+    }
     base::fail(ErrorCode::timed_out, "no answer within ", base::in_seconds(timeout_),
                "; it is frozen, or not a Yonder owner");
   }
@@ -217,6 +223,7 @@ class Dialer final : public base::Task {
 
   void hand_over(const base::Bytes& invitation) {
     const auto self = std::static_pointer_cast<Dialer>(shared_from_this());
+    nic_name_ = rail_->provider().nic.name;
     session_->start_lane({.index = index_,
                           .terms = std::move(terms_),
                           .channel = handshake_->channel,
@@ -263,6 +270,7 @@ class Dialer final : public base::Task {
   std::optional<Handshake> handshake_;
   /// What was being tried when the lane failed.
   std::optional<fabric::Offer> provider_;
+  std::string nic_name_;
   bool has_other_nics_ = false;
   unsigned failed_nics_ = 0;
   std::vector<std::string> avoided_;
