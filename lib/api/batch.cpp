@@ -9,24 +9,24 @@ namespace {
 
 using engine::BatchState;
 
-bool is_shared(const std::shared_ptr<void>& plan) {
-  if (plan.use_count() > 1) {
+bool is_shared(const std::shared_ptr<void>& state) {
+  if (state.use_count() > 1) {
     return true;
   }
   // use_count() is a relaxed load. Taking and dropping a reference orders the caller's edits after
-  // the last transfer's use of the plan.
-  const std::shared_ptr<void> synchronizer = plan;  // NOLINT(performance-*)
+  // the last transfer's use of the state.
+  const std::shared_ptr<void> synchronizer = state;  // NOLINT(performance-*)
   return false;
 }
 
-/// Copies the plan if a running transfer uses it, so that the transfer does not see the edit.
-BatchState& editable(std::shared_ptr<void>& plan) {
-  if (!plan) {
-    plan = std::make_shared<BatchState>();
-  } else if (is_shared(plan)) {
-    plan = std::make_shared<BatchState>(*static_cast<const BatchState*>(plan.get()));
+/// Copies the state if a running transfer uses it, so that the transfer does not see the edit.
+BatchState& editable(std::shared_ptr<void>& state) {
+  if (!state) {
+    state = std::make_shared<BatchState>();
+  } else if (is_shared(state)) {
+    state = std::make_shared<BatchState>(*static_cast<const BatchState*>(state.get()));
   }
-  return *static_cast<BatchState*>(plan.get());
+  return *static_cast<BatchState*>(state.get());
 }
 
 template <typename Add>

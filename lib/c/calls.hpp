@@ -58,12 +58,12 @@ yonder_code give_handle(Handle** out, const Make& make) noexcept {
 template <typename Handle, typename Make>
 yonder_code give_handles(Handle** out, std::size_t count, const Make& make) noexcept {
   return attempt([&] {
-    const std::span slots = YONDER_ARRAY(out, count);
+    const std::span places = YONDER_ARRAY(out, count);
     std::vector<std::unique_ptr<Handle>> handles;
     for (auto& value : make()) {
       handles.push_back(std::make_unique<Handle>(Handle{std::move(value)}));
     }
-    std::transform(handles.begin(), handles.end(), slots.begin(),
+    std::transform(handles.begin(), handles.end(), places.begin(),
                    [](auto& handle) { return handle.release(); });
   });
 }

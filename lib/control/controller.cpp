@@ -63,8 +63,8 @@ std::string Controller::listen(std::string_view address, SessionFactory make_ses
   std::string for_peers = address_for_peers(settings, *socket);
 
   // With a wildcard, the interface is only known once a peer connects.
-  const std::vector<fabric::Provider> usable =
-      wanted.is_wildcard() ? std::vector<fabric::Provider>() : node_->candidates(wanted, 0);
+  const std::vector<fabric::NicGroup> usable =
+      wanted.is_wildcard() ? std::vector<fabric::NicGroup>() : node_->providers_for(wanted);
   if (wanted.is_wildcard() ? node_->providers().nics().empty() : usable.empty()) {
     const std::string restriction = node_->providers().restriction();
     base::fail(ErrorCode::no_provider, "libfabric has no provider for remote memory access on ",
@@ -74,10 +74,10 @@ std::string Controller::listen(std::string_view address, SessionFactory make_ses
   try {
     // The rail opens early, so that a Region's descriptor has a key before any peer has connected.
     if (!usable.empty()) {
-      node_->rails().get(usable.front(), 0);
+      node_->rails().get(usable.front().on_rail(0), 0);
     }
   } catch (const Error& failure) {
-    node_->log(LogLevel::warn, usable.front().offer.name, " did not open: ", failure.what());
+    node_->log(LogLevel::warn, usable.front().offer().name, " did not open: ", failure.what());
   }
   post([this, socket, make_session = std::move(make_session)] {
     start_listening(node_, roster_, make_session, std::move(*socket));

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "control/node.hpp"
 #include "control/proof.hpp"

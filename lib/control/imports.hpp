@@ -61,7 +61,7 @@ class Imports {
 
   /// Takes the registrar of a new endpoint. The keys for an earlier one have to be asked for again.
   void use(std::shared_ptr<fabric::Registrar> registrar);
-  /// Handles listed, opened or applied.
+  /// Takes the owner's answer to a list, an open, an atomic or a request for metrics.
   void on_answer(wire::Type type, base::Reader& in);
   void on_revoke(std::uint64_t handle);
 

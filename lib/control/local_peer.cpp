@@ -149,7 +149,7 @@ wire::PageAddress ControlPage::address() const {
 struct LocalPeer::Pins {
   struct Pin {
     std::once_flag tried;
-    std::shared_ptr<void> lease;
+    std::shared_ptr<void> pinning;
     std::atomic<bool> is_held = false;
   };
 
@@ -187,7 +187,7 @@ void LocalPeer::pin_flags(memory::Device& device) const {
   Pins::Pin& pin = pins_->by_kind.at(static_cast<std::size_t>(device.memory().kind));
   std::call_once(pin.tried, [&] {
     try {
-      pin.lease = device.pin(reinterpret_cast<std::byte*>(flags_.get()), memory::page_size());
+      pin.pinning = device.pin(reinterpret_cast<std::byte*>(flags_.get()), memory::page_size());
       pin.is_held = true;
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the owner copies instead.
     }

@@ -58,7 +58,7 @@ class ControlPage {
   using CopyGuard = std::unique_ptr<ControlFlags, EndCopy>;
 
   /// There is no twin if `directory` is empty.
-  explicit ControlPage(const std::string& name, const std::string& directory = "");
+  ControlPage(const std::string& name, const std::string& directory);
 
   [[nodiscard]] wire::PageAddress address() const;
   /// Call this once the peer has mapped the page.
@@ -82,7 +82,7 @@ class LocalPeer {
   /// Throws, with the reason, unless that process has a ControlPage called `name`. If the
   /// process is in another PID namespace, that takes a twin in `directory`.
   LocalPeer(const wire::PageAddress& address, const std::string& name,
-            const std::string& directory = "");
+            const std::string& directory);
 
   /// If this is false, the peer's host memory is out of reach, and only GPU memory can be shared.
   [[nodiscard]] bool shares_pid_namespace() const { return pid_ != 0; }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <vector>
 
 #include "control/node.hpp"
 #include "control/terms.hpp"

@@ -30,14 +30,6 @@ void Node::require_own_process() const {
   }
 }
 
-std::vector<fabric::Provider> Node::candidates(const base::Address& interface, unsigned rail) {
-  std::vector<fabric::Provider> found;
-  for (const fabric::NicGroup& group : providers_for(interface)) {
-    found.push_back(group.on_rail(rail));
-  }
-  return found;
-}
-
 void Node::log_first_use(const std::string& provider) {
   {
     const base::Lock lock(mutex_);

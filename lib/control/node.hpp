@@ -54,8 +54,6 @@ class Node {
   std::vector<fabric::NicGroup> providers_for(const base::Address& interface) {
     return providers_.find({interface, settings_.nics});
   }
-  /// Returns each of them on the NIC of one rail.
-  std::vector<fabric::Provider> candidates(const base::Address& interface, unsigned rail);
   /// Logs, once for each provider, which libfabric it is from and what it cannot promise here.
   void log_first_use(const std::string& provider) EXCLUDES(mutex_);
   /// Logs the line, unless this has been called before.

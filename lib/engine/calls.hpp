@@ -1,9 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <memory>
 #include <set>
-#include <vector>
 
 #include "base/mutex.hpp"
 #include "control/imports.hpp"

@@ -60,7 +60,7 @@ void Dispatcher::submit(const std::shared_ptr<Call>& call) {
   advance_lane(0);
 }
 
-// All of a batch's pieces follow its first, because the slices are cut in order.
+// A batch's first piece chooses the lanes for all its pieces, because slices are cut in order.
 void Dispatcher::prepare(path::TransferState& job) {
   const plan::Run& run = job.layout.runs.front();
   job.lanes = lanes().has_several_nics()

@@ -46,7 +46,7 @@ class Dispatcher final : public control::Session,
   struct ReadyLane {
     std::weak_ptr<base::Task> task;
     Worker* worker = nullptr;
-    /// That of its first endpoint, or null if that failed.
+    /// The registrar of the lane's first endpoint, or null if that endpoint failed.
     std::shared_ptr<fabric::Registrar> registrar;
   };
 

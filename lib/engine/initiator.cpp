@@ -59,7 +59,7 @@ path::Choice Initiator::cut(Job& job, const path::Outlook& outlook) {
   return path::choose(link_, job, job.next_range(), outlook);
 }
 
-Scheduler::Credits Initiator::credits() const {
+Scheduler::Capacity Initiator::capacity() const {
   constexpr std::size_t half = wire::limit::steps / 2;
   // At least two steps stay in flight, or the GPU would be idle after each large copy.
   const bool window_open =
@@ -79,7 +79,7 @@ base::Activity Initiator::advance() {
   std::erase_if(running_, [&](Entry* entry) { return advance(*entry, activity); });
 
   std::uint64_t bytes = 0;
-  while (auto assignment = scheduler_.take(*this, credits(), link_.now())) {
+  while (auto assignment = scheduler_.take(*this, capacity(), link_.now())) {
     bytes += assignment->choice.slice.bytes;
     Entry& entry = start(std::move(*assignment));
     if (!advance(entry, activity)) {

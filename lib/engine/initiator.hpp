@@ -51,7 +51,7 @@ class Initiator final : private Scheduler::Taker {
   bool can_cut(Job& job) override;
   path::Choice cut(Job& job, const path::Outlook& outlook) override;
 
-  [[nodiscard]] Scheduler::Credits credits() const;
+  [[nodiscard]] Scheduler::Capacity capacity() const;
   Entry& start(Assignment assignment);
   /// Returns whether the step is over.
   bool advance(Entry& entry, base::Activity& activity);

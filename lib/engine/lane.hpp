@@ -20,7 +20,7 @@ class LaneGroup {
 
   virtual void on_lane_ready(unsigned index, const std::shared_ptr<base::Task>& lane,
                              Worker& worker, std::shared_ptr<fabric::Registrar> registrar) = 0;
-  /// Has those of the lanes dialed that have not been.
+  /// Starts to open each wanted lane that nobody has asked for before.
   virtual void open_lanes(control::LaneMask wanted) = 0;
   virtual void wake_first_lane() = 0;
   virtual void prepare(path::TransferState& job) = 0;

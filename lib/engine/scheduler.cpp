@@ -210,12 +210,12 @@ void Scheduler::move(Job& job, Job::Queue& to) {
 
 // This alternates between the oldest job, so that none starves, and the shortest job, so that a
 // medium one is not stuck behind a huge one.
-Job* Scheduler::pick_bulk(Taker& lane, const Credits& credits) {
+Job* Scheduler::pick_bulk(Taker& lane, const Capacity& capacity) {
   Job* chosen = nullptr;
   std::size_t seen = 0;
   for (auto next = bulk_.begin(); next != bulk_.end() && seen < jobs_considered; ++next) {
     Job& job = **next;
-    if ((eligible(job) & control::lane_bit(credits.lane)) == 0) {
+    if ((eligible(job) & control::lane_bit(capacity.lane)) == 0) {
       continue;
     }
     ++seen;
@@ -229,22 +229,22 @@ Job* Scheduler::pick_bulk(Taker& lane, const Credits& credits) {
   }
   // Near the end of the last job, a lane with work in flight leaves the rest to idler lanes.
   const auto others = static_cast<unsigned>(
-      std::popcount(eligible(*chosen) & lanes_.open() & ~control::lane_bit(credits.lane)));
-  if (bulk_.size() == 1 && credits.bulk_bytes_held * others > chosen->uncut_bytes) {
+      std::popcount(eligible(*chosen) & lanes_.open() & ~control::lane_bit(capacity.lane)));
+  if (bulk_.size() == 1 && capacity.bulk_bytes_held * others > chosen->uncut_bytes) {
     return nullptr;
   }
   favour_shortest_ = !favour_shortest_;
   return chosen;
 }
 
-std::optional<Assignment> Scheduler::take(Taker& lane, const Credits& credits, base::Time now) {
-  const LaneMask own = control::lane_bit(credits.lane);
+std::optional<Assignment> Scheduler::take(Taker& lane, const Capacity& capacity, base::Time now) {
+  const LaneMask own = control::lane_bit(capacity.lane);
   while (has_bulk_ || (lanes_with_small_ & own) != 0) {
     Aftermath after;
     {
       const base::Lock lock(mutex_);
-      const Job::Queue& queue = small_.at(credits.lane);
-      const bool small = credits.small && !queue.empty() && lane.can_cut(*queue.front());
+      const Job::Queue& queue = small_.at(capacity.lane);
+      const bool small = capacity.small && !queue.empty() && lane.can_cut(*queue.front());
       throttled_lanes_ = now < throttled_until_ ? throttled_lanes_ : 0;
       const bool throttled = (throttled_lanes_ & own) != 0;
       Job* job = nullptr;
@@ -252,16 +252,16 @@ std::optional<Assignment> Scheduler::take(Taker& lane, const Credits& credits, b
         job = queue.front().get();
         throttled_lanes_ |= own;
         throttled_until_ = bulk_.empty() ? base::Time() : now + throttle_time;
-      } else if (credits.bulk &&
-                 (!throttled || credits.bulk_bytes_held < 2 * throttled_slice_bytes)) {
-        job = pick_bulk(lane, credits);
+      } else if (capacity.bulk &&
+                 (!throttled || capacity.bulk_bytes_held < 2 * throttled_slice_bytes)) {
+        job = pick_bulk(lane, capacity);
       }
       if (job == nullptr) {
         break;
       }
       try {
         const std::uint64_t most =
-            std::min(credits.most_bytes, throttled ? throttled_slice_bytes : UINT64_MAX);
+            std::min(capacity.most_bytes, throttled ? throttled_slice_bytes : UINT64_MAX);
         Assignment assignment{job, lane.cut(*job, {job->uncut_bytes, job->pieces_cut, most}),
                               !small};
         ++job->steps;

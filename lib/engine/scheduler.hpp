@@ -31,9 +31,9 @@ class Scheduler final : public Operation::Runner {
    public:
     virtual ~Host() = default;
 
-    /// Makes those of the lanes that are open look for work.
+    /// Makes each wanted lane look for work, if it is open.
     virtual void wake_lanes(LaneMask wanted) = 0;
-    /// Has those of the lanes opened that have not been.
+    /// Starts to open each wanted lane that nobody has asked for before.
     virtual void open_lanes(LaneMask wanted) = 0;
     /// Has enforce_deadlines() called by that time.
     virtual void check_deadlines_by(base::Time time) = 0;
@@ -53,7 +53,7 @@ class Scheduler final : public Operation::Runner {
   };
 
   /// Tells the scheduler which kinds of step a lane has room for.
-  struct Credits {
+  struct Capacity {
     unsigned lane = 0;
     bool small = false;
     bool bulk = false;
@@ -74,8 +74,8 @@ class Scheduler final : public Operation::Runner {
             std::uint64_t wide_job_bytes)
       : host_(host), lanes_(lanes), default_timeout_(timeout), wide_job_bytes_(wide_job_bytes) {}
 
-  /// Unless `may_begin`, the job waits for admit(). The caller then makes the lane advance whose
-  /// number is returned.
+  /// Queues the job, which waits for admit() unless `may_begin`. Returns the number of the lane
+  /// that the caller has to advance.
   unsigned submit(const std::shared_ptr<Job>& job, std::optional<Duration> timeout, bool may_begin)
       EXCLUDES(mutex_);
   /// Finds lanes for the queued jobs again, after one has gone down or come back.
@@ -99,7 +99,7 @@ class Scheduler final : public Operation::Runner {
   }
 
   // Every lane calls these.
-  std::optional<Assignment> take(Taker& lane, const Credits& credits, base::Time now)
+  std::optional<Assignment> take(Taker& lane, const Capacity& capacity, base::Time now)
       EXCLUDES(mutex_);
   /// Records the end of a step. After ErrorCode::fallback_refused, its slice takes a later path.
   void report(const Assignment& assignment, const path::StepReport& report, unsigned lane,
@@ -136,7 +136,7 @@ class Scheduler final : public Operation::Runner {
     base::Time deadline = base::Time::max();
   };
 
-  Job* pick_bulk(Taker& lane, const Credits& credits) REQUIRES(mutex_);
+  Job* pick_bulk(Taker& lane, const Capacity& capacity) REQUIRES(mutex_);
   [[nodiscard]] LaneMask eligible(const Job& job) const {
     return job.first_lane_only ? 1 : lanes_.eligible(job.lanes);
   }
