@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -42,7 +43,9 @@ def tunings_for(memory: str, path: str) -> list[Tuning]:
         found.append(Tuning("NIXL", nixl, {}, [*JOBS, "start"]))
         found.append(Tuning("NIXL", nixl, {"num_threads": 4 if on_gpu else 2}))
     else:
-        nixl = {"UCX_TLS": "tcp,cuda_copy,self" if on_gpu else "tcp,self", **LARGE_SEGMENTS}
+        # On a host with a GPU, NIXL demands cuda_copy even for host memory.
+        copies = "cuda_copy," if on_gpu or shutil.which("nvidia-smi") else ""
+        nixl = {"UCX_TLS": f"tcp,{copies}self", **LARGE_SEGMENTS}
         found.append(Tuning("NIXL", nixl, {}, [*JOBS, "start"]))
         found.append(Tuning("NIXL", nixl, {"num_threads": 8 if on_gpu else 2}))
         mooncake = {

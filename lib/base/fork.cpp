@@ -8,8 +8,6 @@
 #include <memory>
 #include <vector>
 
-#include "base/mutex.hpp"
-
 namespace yonder::base {
 namespace {
 
@@ -98,6 +96,8 @@ ForkDelay::~ForkDelay() {
     state.changed.notify_all();
   }
 }
+
+Mutex& fork_mutex() { return fork_state().mutex; }
 
 int open_for_this_process(const std::function<int()>& open) {
   ForkState& state = fork_state();

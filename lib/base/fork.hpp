@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <functional>
 
+#include "base/mutex.hpp"
+
 // What fork() waits for, and what a forked child gives up.
 namespace yonder::base {
 
@@ -15,6 +17,10 @@ class ForkDelay {
   ForkDelay& operator=(const ForkDelay&) = delete;
   ~ForkDelay();
 };
+
+/// No fork happens while this is held. It is for calls that do not block, and a thread that holds a
+/// ForkDelay may take it.
+Mutex& fork_mutex();
 
 /// Returns the socket that `open` returns, or -1. Forked children find /dev/null in its place, so
 /// that its port and its connection end with this process. `open` must not block.

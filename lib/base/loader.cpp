@@ -1,24 +1,17 @@
 #include "base/loader.hpp"
 
 #include <link.h>
-#include <pthread.h>
 
-#include "base/mutex.hpp"
+#include "base/fork.hpp"
 
 namespace yonder::base {
 namespace {
 
-// glibc leaves dl_iterate_phdr's lock held in a forked child, so fork waits for our calls to end.
-Mutex loader_mutex;
-void lock_loader() UNCHECKED_LOCKING { loader_mutex.lock(); }
-void unlock_loader() UNCHECKED_LOCKING { loader_mutex.unlock(); }
-[[maybe_unused]] const int watching_forks =
-    pthread_atfork(lock_loader, unlock_loader, unlock_loader);
-
 /// Visits the loaded libraries until `visit` returns true.
 template <typename Visit>
 void for_each_library(Visit visit) {
-  const Lock lock(loader_mutex);
+  // glibc would leave dl_iterate_phdr's lock held in a forked child.
+  const Lock lock(fork_mutex());
   dl_iterate_phdr([](dl_phdr_info* library, std::size_t /*size*/,
                      void* visitor) { return (*static_cast<Visit*>(visitor))(*library) ? 1 : 0; },
                   &visit);

@@ -68,9 +68,14 @@ Libfabric load() {
   std::string last_failure;
   for (const Candidate& candidate : libfabric_candidates()) {
     try {
-      return load_from(candidate);
+      Libfabric loaded = load_from(candidate);
+      loaded.reason += last_failure.empty() ? "" : ", and a better one failed: " + last_failure;
+      return loaded;
     } catch (const Error& failure) {
-      last_failure = failure.what();
+      // Only the wheel has a bundled libfabric, so its absence is worth no word.
+      const bool is_absent = candidate.is_bundled() && libfabric_setting().empty() &&
+                             std::string_view(failure.what()).starts_with(candidate.file);
+      last_failure = is_absent ? last_failure : failure.what();
     }
   }
   base::fail(ErrorCode::no_provider, "cannot load libfabric: ", last_failure,

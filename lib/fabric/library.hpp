@@ -28,7 +28,7 @@ struct Libfabric {
   std::uint32_t version;      ///< The version of the loaded library.
   std::uint32_t api_version;  ///< The version to request.
   const char* file;           ///< The path that it was loaded from.
-  const char* reason;         ///< Why it was chosen among the candidates.
+  std::string reason;         ///< Why it was chosen, and why a better one was not.
 };
 
 /// The first version that registers dma-bufs.

@@ -73,7 +73,7 @@ std::vector<Candidate> libfabric_candidates() {
     candidates.push_back({system_name, "FI_PROVIDER names a provider that only it may have"});
   }
   candidates.push_back({bundled_name, "it is Yonder's bundled one"});
-  candidates.push_back({system_name, "it is the system's, and Yonder has no bundled one"});
+  candidates.push_back({system_name, "it is the system's"});
   return candidates;
 }
 

@@ -18,8 +18,6 @@
   X(cuCtxGetCurrent)          \
   X(cuCtxSetCurrent)          \
   X(cuMemcpy)                 \
-  X(cuMemHostRegister)        \
-  X(cuMemHostUnregister)      \
   X(cuIpcGetMemHandle)        \
   X(cuIpcOpenMemHandle)       \
   X(cuIpcCloseMemHandle)
@@ -82,19 +80,16 @@ cudaError_t cudaMemcpy(void* dst, const void* src, size_t count, enum cudaMemcpy
   RETURN_IN_CONTEXT(cuMemcpy((CUdeviceptr)dst, (CUdeviceptr)src, count));
 }
 
-// A process that sees no GPU has nothing to pin memory for, and its endpoints must still open.
+// Providers pin their own buffers as they open, which only speeds up small copies. Doing so would
+// create a context on the first GPU in every process, so these two do nothing.
 cudaError_t cudaHostRegister(void* ptr, size_t size, unsigned int flags) {
-  if (start() != CUDA_SUCCESS) {
-    return cudaSuccess;
-  }
-  RETURN_IN_CONTEXT(cuMemHostRegister(ptr, size, flags));
+  (void)ptr, (void)size, (void)flags;
+  return cudaSuccess;
 }
 
 cudaError_t cudaHostUnregister(void* ptr) {
-  if (start() != CUDA_SUCCESS) {
-    return cudaSuccess;
-  }
-  RETURN_IN_CONTEXT(cuMemHostUnregister(ptr));
+  (void)ptr;
+  return cudaSuccess;
 }
 
 cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* devPtr) {

@@ -69,6 +69,7 @@ __all__ = [
 for _kind in (
     AccessError,
     ArgumentError,
+    BadIndexError,
     DeadlineError,
     Descriptor,
     Error,

@@ -53,7 +53,14 @@ class ChoiceTest(ProgramTest):
         self.check(loaded, "had loaded", LD_PRELOAD=str(loaded))
 
     def test_a_loaded_one_that_is_too_old_is_passed_over(self):
-        self.check(self.bundled, "bundled", LD_PRELOAD=str(self.library_that_says(0x1000B)))
+        old = self.library_that_says(0x1000B)
+        self.check(self.bundled, f"failed: {old} has version 1.11", LD_PRELOAD=str(old))
+
+    def test_the_systems_is_last_and_a_broken_bundled_one_is_named(self):
+        self.bundled.write_bytes(b"broken")
+        self.check(self.system, f"failed: {self.bundled}: file too short")
+        self.bundled.unlink()
+        self.assertEqual(self.choice()[1], "it is the system's")
 
     def test_a_vendors_nic_takes_the_systems(self):
         (self.folder / "cray/class/cxi/cxi0").mkdir(parents=True)

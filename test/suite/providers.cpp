@@ -237,7 +237,7 @@ TEST_CASE("Each side goes direct if its registration works, and else says why no
   });
 }
 
-TEST_CASE("A buffer that the NIC refuses bounces through a slab that it takes",
+TEST_CASE("A buffer that the NIC refuses bounces through a GPU slot that it takes",
           "[providers][own-providers][strict]") {
   each_memory_of(Memory::Kind::sim, [](Memory sim) {
     if (is_slow()) return skip(kTooSlow);

@@ -2,7 +2,7 @@
 unit_tests = executable(
   'unit_tests',
   files(
-    'exposition.cpp', 'heartbeat.cpp', 'peeking.cpp', 'plans.cpp', 'scheduler.cpp',
+    'exposition.cpp', 'forking.cpp', 'heartbeat.cpp', 'peeking.cpp', 'plans.cpp', 'scheduler.cpp',
     'staging_pool.cpp', 'stall_watch.cpp', 'topology.cpp',
   ),
   dependencies: [mock_dep, catch2_dep, catch2_main],
