@@ -51,6 +51,7 @@ def own_staged(parent: Connection) -> None:
 def own_many(parent: Connection) -> None:
     context = yonder.Context("127.0.0.1:0", **OPTIONS)
     memory = bytearray(REGION_BYTES)
+    context.expose("large", bytearray(STAGED_BYTES))
     context.expose_all({str(number): memory for number in range(LISTED_REGIONS)})
     parent.send(context.address)
     while not parent.poll(0.01):
@@ -134,6 +135,8 @@ def time_for_each_region(address: str, regions: int, lanes: int) -> float:
     options: dict[str, Any] = {**OPTIONS, "lanes": lanes}
     with yonder.Context(**options) as context:
         peer = context.connect(address)
+        # This opens every lane. Otherwise only the larger batch would last long enough to use them.
+        peer.open("large").read(bytearray(STAGED_BYTES)).wait()
         into = memoryview(bytearray(REGION_BYTES * regions))
         batch = yonder.Batch()
         for number, remote in enumerate(peer.open_all(map(str, range(regions)))):

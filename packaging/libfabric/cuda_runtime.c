@@ -18,6 +18,8 @@
   X(cuCtxGetCurrent)          \
   X(cuCtxSetCurrent)          \
   X(cuMemcpy)                 \
+  X(cuMemHostRegister)        \
+  X(cuMemHostUnregister)      \
   X(cuIpcGetMemHandle)        \
   X(cuIpcOpenMemHandle)       \
   X(cuIpcCloseMemHandle)
@@ -80,16 +82,19 @@ cudaError_t cudaMemcpy(void* dst, const void* src, size_t count, enum cudaMemcpy
   RETURN_IN_CONTEXT(cuMemcpy((CUdeviceptr)dst, (CUdeviceptr)src, count));
 }
 
-// Providers pin their own buffers as they open, which only speeds up small copies. Doing so would
-// create a context on the first GPU in every process, so these two do nothing.
+// A process that sees no GPU has nothing to pin memory for, and its endpoints must still open.
 cudaError_t cudaHostRegister(void* ptr, size_t size, unsigned int flags) {
-  (void)ptr, (void)size, (void)flags;
-  return cudaSuccess;
+  if (start() != CUDA_SUCCESS) {
+    return cudaSuccess;
+  }
+  RETURN_IN_CONTEXT(cuMemHostRegister(ptr, size, flags));
 }
 
 cudaError_t cudaHostUnregister(void* ptr) {
-  (void)ptr;
-  return cudaSuccess;
+  if (start() != CUDA_SUCCESS) {
+    return cudaSuccess;
+  }
+  RETURN_IN_CONTEXT(cuMemHostUnregister(ptr));
 }
 
 cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* devPtr) {

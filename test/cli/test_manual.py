@@ -5,7 +5,8 @@ import unittest
 
 from harness import SOURCE
 
-PAGES = [SOURCE / "README.md", *SOURCE.glob("docs/*.md")]
+PAGES = [*SOURCE.glob("*.md"), *SOURCE.glob("docs/*.md")]
+GUIDES = ["first-read", "frameworks", "weights", "cluster", "new-hardware"]
 PROGRAMS = [
     *SOURCE.glob("apps/*.c*"),
     *SOURCE.glob("python/examples/*.py"),
@@ -28,6 +29,20 @@ class ManualTest(unittest.TestCase):
         self.assertTrue(snippets)
         for snippet in snippets:
             self.assertTrue(any(squeezed(snippet) in program for program in programs), snippet)
+
+    def test_each_guide_begins_with_a_whole_program_that_a_test_names(self):
+        tests = "".join(file.read_text() for file in SOURCE.glob("test/*/test_*.py"))
+        for guide in GUIDES:
+            with self.subTest(guide=guide):
+                opening, block, _ = (SOURCE / f"docs/{guide}.md").read_text().split("```", 2)
+                program = SOURCE / "docs" / re.findall(r"\]\(([^)]*)\)", opening)[-1]
+                self.assertEqual(block.partition("\n")[2], program.read_text())
+                self.assertIn(program.name, tests)
+
+    def test_the_readme_leads_to_each_page(self):
+        readme = (SOURCE / "README.md").read_text()
+        for page in SOURCE.glob("docs/*.md"):
+            self.assertIn(f"](docs/{page.name})", readme)
 
     def test_each_link_leads_somewhere(self):
         for page in PAGES:
