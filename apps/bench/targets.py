@@ -39,8 +39,8 @@ TARGETS = (
     Target("cuda", "local", "8192x4KiB", "ucx", "rate", 200),
 )
 
-# `compare.py run --check` fails past these. Each is about half of the usual speed on 2 cores for the
-# slower of reads and writes, which leaves room for a shared machine's noise.
+# `compare.py run --check` fails past these. Each is about half of the usual speed on 2 cores for
+# the slower of reads and writes, which leaves room for a shared machine's noise.
 LIMITS = {
     ("host", "tcp", "64MiB", "plain"): 0.45,
     ("host", "tcp", "8B", "plain"): 2.3,

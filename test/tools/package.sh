@@ -2,6 +2,7 @@
 # Builds the Debian package and the wheels, and uses them from outside the checkout.
 
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+source "$tools_dir/wheel.sh"
 
 readonly package_dir=$build_dir/package
 
@@ -28,8 +29,8 @@ make_debian_package() {
 make_packages() {
   install_test_packages
   copy_sources
-  make_wheels "$package_dir/source" "$package_dir" "$@"
   make_debian_package
+  make_wheels "$package_dir/source" "$package_dir" "$@"
   say "Built $(echo "$package_dir"/*.deb "$package_dir"/*.whl)"
 }
 
