@@ -132,11 +132,14 @@ std::shared_ptr<fabric::Rail> choose_provider(Node& node, const base::Address& i
   }
   std::vector<std::string> their_names(theirs.offer.providers.size());
   std::ranges::transform(theirs.offer.providers, their_names.begin(), &wire::OfferedProvider::name);
+  const std::string restrictions = theirs.offer.restriction + node.providers().restriction();
+  const char* const advice = restrictions.find("require_rdma") != std::string::npos
+                                 ? "require_rdma needs an RDMA NIC on both, so run 'yonder doctor'"
+                                 : "set FI_PROVIDER alike on both";
   base::fail(ErrorCode::no_provider, "no provider in common: the connecting side has ",
              describe(their_names, theirs.offer.restriction), " and the listening side has ",
              describe(own_names, node.providers().restriction()), "; ",
-             chooser.problems.empty() ? "set FI_PROVIDER alike on both"
-                                      : base::join(chooser.problems, "; "));
+             chooser.problems.empty() ? advice : base::join(chooser.problems, "; "));
 }
 
 void follow_choice(const fabric::NicGroup& chosen, const wire::Profile& ours,

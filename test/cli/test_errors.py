@@ -88,6 +88,11 @@ class ConnectionErrorTest(ProgramTest):
         other = environment(FI_PROVIDER="sockets")
         self.assert_fails(r"(?=.*tcp)(?=.*sockets).*\[no_provider", "ls", address, env=other)
 
+    def test_requiring_rdma_without_a_nic_is_not_blamed_on_fi_provider(self):
+        address = self.serve_bytes(b"data").address
+        strict = environment(YONDER_REQUIRE_RDMA="on", FI_PROVIDER="tcp")
+        self.assert_fails("require_rdma needs an RDMA NIC on both", "ls", address, env=strict)
+
 
 if __name__ == "__main__":
     unittest.main()
