@@ -5,7 +5,7 @@ import signal
 import socket
 import unittest
 
-from harness import HOST, MIB, ProgramTest, environment
+from harness import APPS, HOST, MIB, ProgramTest, environment
 
 CONTENTS = b"0123456789"
 
@@ -87,6 +87,16 @@ class ConnectionErrorTest(ProgramTest):
         address = self.serve_bytes(CONTENTS, env=environment(FI_PROVIDER="tcp")).address
         other = environment(FI_PROVIDER="sockets")
         self.assert_fails(r"(?=.*tcp)(?=.*sockets).*\[no_provider", "ls", address, env=other)
+
+    def test_an_owner_that_answers_is_not_called_frozen_when_its_provider_does_not_connect(self):
+        strict = environment(
+            FI_PROVIDER="strict", FI_PROVIDER_PATH=str(APPS.parent / "test/strict")
+        )
+        if not (APPS.parent / "test/strict").is_dir():
+            self.skipTest("the strict provider is not beside this build")
+        address = self.serve_bytes(CONTENTS, env=strict).address
+        slow = strict | {"FI_STRICT_CONNECT_DELAY_MS": "3000", "YONDER_TIMEOUT": "1.5"}
+        self.assert_fails(r"strict did not connect over .*\[timed_out", "ls", address, env=slow)
 
     def test_requiring_rdma_without_a_nic_is_not_blamed_on_fi_provider(self):
         address = self.serve_bytes(b"data").address
