@@ -14,7 +14,8 @@ readonly toolchain_specifications=(
 readonly cuda_headers=targets/x86_64-linux/include
 # The wheels hold code from these, and so must hold their licences.
 readonly carried_packages=(libsodium cli11 nlohmann_json cuda-nvtx-dev rdma-core)
-readonly libfabric_archive=libfabric_2.1.0.orig.tar.xz
+readonly libfabric_version=2.1.0
+readonly libfabric_archive=libfabric_$libfabric_version.orig.tar.xz
 readonly libfabric_sha256=1a66369772d5bb151737214af1c478993e969cf298e8f9ed369e7a2ab8d8c6df
 readonly own_libfabric_dir=$cache_dir/libfabric-yonder
 readonly own_libfabric=$own_libfabric_dir/lib/libfabric-yonder.so.1
@@ -84,7 +85,7 @@ describe_dependencies() {
   mkdir -p "$work"/{pkgconfig,cuda,rocm/include,graft}
   ln -s "$toolchain"/{bin,"$cuda_headers"} "$work/cuda"
   ln -s "$toolchain"/lib/libsodium.so.* "$work/graft"
-  describe_library libfabric "${libfabric_archive:10:5}" ''
+  describe_library libfabric "$libfabric_version" ''
   describe_library libibverbs 1 "-L$own_libfabric_dir/lib -libverbs -ldl -pthread"
   cp "$toolchain"/{lib/pkgconfig/libsodium,share/pkgconfig/{CLI11,nlohmann_json}}.pc "$work/pkgconfig"
   # conda-forge has no headers for HIP.
