@@ -54,6 +54,14 @@ std::string format_trials(const std::vector<doctor::PairTrial>& trials) {
   return format_table({{"NICS"}, {"MEMORY"}, {"MOVES"}, {"RESULT"}, {"PATH"}}, rows);
 }
 
+std::string warn_of_one_host(const std::vector<doctor::PairTrial>& trials) {
+  const bool any_local = std::ranges::any_of(trials, [](const doctor::PairTrial& trial) {
+    return trial.outcome.path && trial.outcome.path->route == Route::local;
+  });
+  return any_local ? "Both ends are on one host, so the local trials did not test the network\n"
+                   : "";
+}
+
 std::string format_host(const std::string& title, const doctor::Host& host) {
   return base::printable(title + ": yonder " + host.version) + "\n" +
          format_verdicts(host.verdicts) + "\n";
@@ -70,7 +78,8 @@ void examine_pair(const std::string& address, Duration timeout, bool as_json) {
                 : base::concat(format_host("This host", report.here),
                                format_host("The listener at " + address, report.there),
                                "Trials, with this host's end first (sim is a simulated GPU)\n",
-                               format_trials(report.trials), summary, "\n"));
+                               format_trials(report.trials), warn_of_one_host(report.trials),
+                               summary, "\n"));
   if (failed > 0) {
     base::fail(ErrorCode::fabric_failure, summary);
   }

@@ -69,6 +69,20 @@ class Judge {
                        [](const auto& provider) { return fabric::runs_on_nic(provider.name); });
   }
 
+  [[nodiscard]] bool is_served(const GpuFacts& gpu) const {
+    return is_cuda(gpu) ? facts_.fabric.built_with_cuda : facts_.fabric.built_with_rocm;
+  }
+
+  // shm offers GPU memory whether or not libfabric can drive a GPU.
+  [[nodiscard]] const char* describe_memory(const fabric::ProviderFacts& provider) const {
+    if (!provider.offers_gpu_memory) {
+      return "host memory only";
+    }
+    return std::ranges::any_of(gpus_, [&](const GpuFacts& gpu) { return is_served(gpu); })
+               ? "offers GPU memory"
+               : "would take GPU memory, but libfabric can drive no GPU here";
+  }
+
   void judge_libfabric() {
     const fabric::FabricFacts& library = facts_.fabric;
     if (!library.absence.empty()) {
@@ -79,9 +93,8 @@ class Judge {
     const std::string finding = concat("built with CUDA: ", yes_or_no(library.built_with_cuda),
                                        ", with ROCm: ", yes_or_no(library.built_with_rocm), "; ",
                                        library.file, " is used because ", library.reason);
-    const auto unserved = std::find_if(gpus_.begin(), gpus_.end(), [&](const GpuFacts& gpu) {
-      return !(is_cuda(gpu) ? library.built_with_cuda : library.built_with_rocm);
-    });
+    const auto unserved =
+        std::ranges::find_if_not(gpus_, [&](const GpuFacts& gpu) { return is_served(gpu); });
     if (unserved == gpus_.end()) {
       return add({"libfabric", library.version, Grade::ok, finding});
     }
@@ -109,8 +122,7 @@ class Judge {
       }
       const bool known = fabric::is_known(provider.name);
       add({"provider", provider.name, known ? Grade::ok : Grade::note,
-           concat(known ? "" : "untested with Yonder; ",
-                  provider.offers_gpu_memory ? "offers GPU memory; " : "host memory only; ",
+           concat(known ? "" : "untested with Yonder; ", describe_memory(provider), "; ",
                   demands.empty() ? "no mr_mode bits" : base::join(demands, "; "))});
     }
   }

@@ -148,6 +148,7 @@ class PairTest(ProgramTest):
         self.assertRegex(text, r"(?s)This host: yonder \d.*kernel.*The listener at .*kernel")
         self.assertRegex(text, r"default +host - host +read, write.* ok +direct over tcp")
         self.assertIn("0 of 16 trials failed", text)
+        self.assertNotIn("on one host", text)
 
         report = self.yonder_json("doctor", listener.address, env=variables)
         self.assert_all_moves_pass(report["trials"], [("", "")])
@@ -155,6 +156,11 @@ class PairTest(ProgramTest):
         self.assertNotIn(token, text + json.dumps(report))
         listener.terminate()
         self.assertEqual(listener.wait(), 0)
+
+    def test_it_warns_where_no_byte_crossed_the_network(self):
+        variables = environment(FI_PROVIDER=None, **NO_GPU)
+        text = self.yonder("doctor", self.listen(variables).address, env=variables).stdout.decode()
+        self.assertRegex(text, r"(?s)host - host .* ok +local.*Both ends are on one host")
 
     def test_each_rail_is_tried_through_one_port(self):
         port = free_port()

@@ -56,6 +56,7 @@ TEST_CASE_METHOD(Machine, "A sound machine has nothing to remedy") {
     CHECK(verdict.grade == Grade::ok);
     CHECK(verdict.remedy.empty());
   }
+  check("provider", Grade::ok, "offers GPU memory", "");
   check("gpudirect", Grade::ok, "verbs read cuda:0 directly", "");
   check("default", Grade::ok, "uses verbs on mlx5_0 (0000:19:00.0)", "");
   check("nics", Grade::ok, "0000:18:00.0 is nearest to mlx5_0", "");
@@ -102,6 +103,7 @@ TEST_CASE_METHOD(Machine, "An unsafe fork, and a small /dev/shm") {
 TEST_CASE_METHOD(Machine, "No GPU") {
   facts.vendors = {{Memory::Kind::cuda, "CUDA", {}, "cannot load libcuda.so.1"}};
   check("gpu", Grade::note, "CUDA: cannot load libcuda.so.1", "sim");
+  check("provider", Grade::ok, "libfabric can drive no GPU here", "");
   check_only_blocker("there is no GPU");
 }
 
@@ -116,6 +118,7 @@ TEST_CASE_METHOD(Machine, "A libfabric without CUDA") {
   facts.fabric.built_with_cuda = false;
   facts.fabric.built_with_rocm = true;
   check("libfabric", Grade::note, "built with CUDA: no", "--with-cuda");
+  check("provider", Grade::ok, "libfabric can drive no GPU here", "");
   check_only_blocker("libfabric was built without CUDA");
 }
 
