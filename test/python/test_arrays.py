@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -291,7 +292,7 @@ class KeptRegistrations(PairTest):
 
     def setUp(self):
         super().setUp()
-        self.source = os.urandom(self.SIZE)
+        self.source = random.Random(1).randbytes(self.SIZE)
         self.remote = self.share(bytearray(self.source))
         self.count = ctypes.CDLL(str(STRICT)).strict_count
         self.count.restype = ctypes.c_uint64

@@ -6,6 +6,7 @@ import gc
 import logging
 import os
 import pickle
+import random
 import signal
 import socket
 import subprocess
@@ -25,7 +26,7 @@ class CoreTest(PairTest):
     def test_bytes_go_both_ways_in_every_kind_of_memory(self):
         for memory in yonder.available_memory():
             with self.subTest(memory), self.owner.allocate(300_000, memory) as buffer:
-                contents, back = os.urandom(buffer.size), bytearray(1000)
+                contents, back = random.Random(memory).randbytes(buffer.size), bytearray(1000)
                 remote = self.share(buffer)
                 remote.write(contents).wait()
                 read = remote.read(back, 77)

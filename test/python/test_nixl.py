@@ -160,16 +160,23 @@ class TransferTest(PairOfAgents):
         self.assertTrue(0 < taken.postDuration <= taken.xferDuration < TIMEOUT * 1e6)
 
     def test_notifications_of_any_length_arrive_in_order_under_their_sender(self):
-        messages = [b"", os.urandom(1 << 20), b"tag: last", *(b"%d" % n for n in range(5000))]
+        messages = [b"", pattern(3, 1 << 20).tobytes(), *(b"%d" % n for n in range(5000))]
         for message in messages:
             self.agent.send_notif("owner", message)
         until(lambda: len(self.owner.update_notifs().get("user", ())) == len(messages))
         self.assertEqual(self.owner.notifs, {"user": messages})
-        self.assertFalse(self.owner.check_remote_xfer_done("user", b"last"))
-        self.assertTrue(self.owner.check_remote_xfer_done("user", b"last", tag_is_prefix=False))
-        self.assertFalse(self.owner.check_remote_xfer_done("user", b"tag"))
         with self.assertRaisesRegex(self.nixl.nixlInvalidParamError, "at most 1048576"):
             self.agent.send_notif("owner", bytes(2**20 + 1))
+
+    def test_a_tag_takes_only_the_first_notification_that_it_matches(self):
+        for message in b"at last", b"tag: last", b"tag: other":
+            self.agent.send_notif("owner", message)
+        until(lambda: len(self.owner.update_notifs().get("user", ())) == 3)
+        self.assertFalse(self.owner.check_remote_xfer_done("user", b"last"))
+        self.assertTrue(self.owner.check_remote_xfer_done("user", b"last", tag_is_prefix=False))
+        self.assertEqual(self.owner.notifs, {"user": [b"tag: last", b"tag: other"]})
+        self.assertTrue(self.owner.check_remote_xfer_done("user", b"tag"))
+        self.assertEqual(self.owner.notifs, {"user": [b"tag: other"]})
 
 
 class MetadataTest(PairOfAgents):

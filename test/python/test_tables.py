@@ -17,10 +17,11 @@ from yonder import Batch, Pointer, Table
 class TableTest(PairTest):
     def setUp(self):
         self.numpy = require("numpy")
+        self.generator = self.numpy.random.default_rng(1)
         super().setUp()
 
     def random_bytes(self, *shape):
-        return self.numpy.random.default_rng().integers(0, 256, shape, "uint8")
+        return self.generator.integers(0, 256, shape, "uint8")
 
     def test_indices_in_any_order_and_type_pick_entries_across_regions(self):
         theirs = [self.random_bytes(count, 48) for count in (100, 0, 7, 300)]
