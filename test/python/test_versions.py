@@ -2,7 +2,9 @@
 
 import concurrent.futures
 import gc
+import itertools
 import threading
+import time
 import unittest
 from unittest import mock
 
@@ -11,7 +13,9 @@ from ranks import Process, model, stop_in_a_pull, values_in
 from shardings import WeightsTest, numpy
 
 import yonder
+from yonder import _operations
 from yonder.weights import MixedError, Publisher, Shard, Subscriber, _links
+from yonder.weights._deadline import Deadline
 
 QUIET = 0.3
 
@@ -35,6 +39,15 @@ class VersionTest(WeightsTest):
 
     def assert_waits(self, future):
         self.assertEqual(concurrent.futures.wait([future], QUIET).done, set())
+
+    def step_until_done(self, pull):
+        """Rank 0 alone goes on publishing, so the reader keeps getting answers from it."""
+        deadline = time.monotonic() + TIMEOUT
+        for version in itertools.count(1):
+            self.assertLess(time.monotonic(), deadline, "the pull did not end")
+            self.publish_on(0, version)
+            if concurrent.futures.wait([pull], 0.001).done:
+                return pull.result()
 
     def test_it_waits_in_silence_until_all_ranks_have_the_version(self):
         self.assertEqual([publisher.withdraw() for publisher in self.publishers], [0, 0])
@@ -185,6 +198,41 @@ class VersionTest(WeightsTest):
         self.publishers[1] = Publisher(context)
         self.publish_on(1, 5)
         self.assertEqual(pull.result(TIMEOUT), 5)
+
+    def test_a_lost_rank_is_noticed_while_another_keeps_stepping(self):
+        self.publish(1, {}, {})
+        self.subscriber.pull({})
+        # A pause of this machine must not pass for the ranks' silence.
+        with mock.patch.object(_operations, "SIGNAL_INTERVAL", 2 * TIMEOUT):
+            pull = self.start_pull(at_least=2)
+            self.assert_waits(pull)
+            self.trainers[1].close()
+            self.assertRaisesRegex(yonder.PeerError, self.addresses[1], self.step_until_done, pull)
+
+    def test_a_slow_reader_times_out_while_a_rank_keeps_stepping(self):
+        ask = _links.Links._ask
+
+        def ask_and_fall_behind(links, *arguments):
+            ask(links, *arguments)
+            time.sleep(0.2)
+
+        with mock.patch.object(_links.Links, "_ask", ask_and_fall_behind):
+            pull = self.start_pull(patience=1)
+            self.assertRaisesRegex(yonder.DeadlineError, "within", self.step_until_done, pull)
+
+    def test_a_wait_ends_though_its_time_runs_out_as_it_begins(self):
+        links = _links.Links(self.reader)
+
+        def wait_often():
+            # The time must run out in the first wait after an answer, which takes many tries.
+            for _ in range(20_000):
+                links._answers.put({"lease": 0})
+                links._take_answer(Deadline(None), str)
+                self.assertRaises(yonder.DeadlineError, links._take_answer, Deadline(2e-5), str)
+
+        self.addCleanup(links._answers.put, {"lease": 0})
+        with mock.patch.object(_operations, "SIGNAL_INTERVAL", 1e-9):
+            self.threads.submit(wait_often).result(TIMEOUT)
 
     def test_closing_either_side_ends_a_wait(self):
         pull = self.start_pull()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from yonder._context import Context
 from yonder._errors import DeadlineError, Error, NotFoundError, PeerError
-from yonder._operations import Opening, wait_intervals
+from yonder._operations import SIGNAL_INTERVAL, Opening, wait_intervals
 from yonder._peer import Peer
 from yonder._regions import RemoteRegion
 from yonder._transfers import Transfer
@@ -92,7 +92,9 @@ class Links:
     def __init__(self, context: Context) -> None:
         self._context, mailbox = context, Mailbox.of(context)
         self._name = secrets.token_hex(8)
-        self._answers: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        # A SimpleQueue can wait for ever if its timeout runs out as the wait begins.
+        self._answers: queue.Queue[Message] = queue.Queue()
+        self._next_check = Deadline(0)
         # The handler must not hold this object, or a dropped subscriber would keep its connections.
         put = self._answers.put
         mailbox.add(self._name, lambda _, message: put(message))
@@ -162,12 +164,21 @@ class Links:
     def _take_answer(self, deadline: Deadline, lacking: Callable[[], str]) -> Link | None:
         """Waits for an answer, and returns the link that it has changed."""
         for part in wait_intervals(deadline.left()):
+            # These checks go by the clock, because one busy source can keep the queue full.
+            if self._next_check.has_passed():
+                self._require_connections()
+                if deadline.has_passed():
+                    break
             with contextlib.suppress(queue.Empty):
                 return self._apply(self._answers.get(timeout=part))
-            for link in self.all:
-                if not link.peer.connected:
-                    raise PeerError(f"the connection to {link} was lost", "disconnected")
+        self._require_connections()
         raise DeadlineError(f"{lacking()} within {deadline.timeout:g} s", "timed_out")
+
+    def _require_connections(self) -> None:
+        self._next_check = Deadline(SIGNAL_INTERVAL)
+        for link in self.all:
+            if not link.peer.connected:
+                raise PeerError(f"the connection to {link} was lost", "disconnected")
 
     def _apply(self, answer: Message) -> Link | None:
         if not (link := self._by_lease.get(answer["lease"])):
