@@ -3,6 +3,7 @@
 Every item of the model's version N is N, so any mixture shows.
 """
 
+import faulthandler
 import itertools
 import json
 import logging
@@ -115,6 +116,10 @@ class Process:
         self.popen.send_signal(signal.SIGSTOP)
         os.waitpid(self.popen.pid, os.WUNTRACED)
 
+    def show_stacks(self):
+        self.popen.send_signal(signal.SIGUSR1)
+        time.sleep(0.5)
+
     def end(self):
         with self.popen:
             self.popen.kill()
@@ -122,4 +127,5 @@ class Process:
 
 if __name__ == "__main__":
     logging.disable()
+    faulthandler.register(signal.SIGUSR1)
     globals()[sys.argv[1]](*json.loads(sys.argv[2]))

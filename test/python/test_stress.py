@@ -9,6 +9,7 @@ import os
 import random
 import select
 import signal
+import socket
 import time
 import unittest
 
@@ -22,6 +23,14 @@ KINDS = [(True, False), (True, False), (True, False), (True, True), (False, True
 
 
 class StressTest(unittest.TestCase):
+    def reserve_address(self):
+        """Keeps a port from the readers while the trainer is down, but lets the trainer have it."""
+        holder = socket.socket()
+        self.addCleanup(holder.close)
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{holder.getsockname()[1]}"
+
     def listen(self, reader):
         """Counts what a reader has said since the last time."""
         words = b""
@@ -41,13 +50,16 @@ class StressTest(unittest.TestCase):
         for reader in readers:
             while "pulled" not in self.listen(reader):
                 self.assertIsNone(reader.popen.poll())
-                self.assertLess(time.monotonic(), deadline, self.outcomes)
+                if time.monotonic() > deadline:
+                    reader.show_stacks()
+                    self.fail(f"{reader.popen.args[-1]} pulls nothing, after {self.outcomes}")
                 time.sleep(0.01)
 
     def test_no_mixture_is_reported_as_a_success(self):
         draw, self.outcomes = random.Random(1), collections.Counter()
-        trainer = Process(self, train, ["127.0.0.1:0"] * 2, 1, DEVICE)
-        (addresses,) = trainer.hear()
+        addresses = [self.reserve_address(), self.reserve_address()]
+        trainer = Process(self, train, addresses, 1, DEVICE)
+        trainer.hear()
         readers = [Process(self, read, addresses, *kind, DEVICE) for kind in KINDS]
         for mishap in range(1, MISHAPS + 1):
             self.await_pulls(readers)
