@@ -77,6 +77,12 @@ void Grants::pop_question() {
   }
 }
 
+void Grants::require_connected() const {
+  if (session_->closed()) {
+    throw Error(session_->cause());
+  }
+}
+
 void Grants::offload(std::function<void()> work, std::function<void()> answer) {
   busy_ = true;
   lane_.offload(this, std::move(work),
@@ -220,6 +226,7 @@ void Grants::send_opened(const Entries& entries, const fabric::Registrar& regist
       grant(wanted, withdrawn_.contains(wanted.handle) ? nullptr : entries[i], registrar,
             answer.grant.value);
     } catch (const Error& refusal) {
+      require_connected();
       answer.grant.error = refusal;
       session_->node().statistics().refused.add(refusal);
     }
@@ -275,6 +282,7 @@ void Grants::on_apply(const wire::Apply& request) {
     // No right is required here, because ExposedRegion::apply checks the rights itself.
     answer.old_value.value = require(request.handle, Access()).apply(request.atomic);
   } catch (const Error& refusal) {
+    require_connected();
     answer.old_value.error = refusal;
   }
   channel_->send(answer);
@@ -313,7 +321,10 @@ const ExposedRegion& Grants::require(std::uint64_t handle, Access wanted) const 
 
 void Grants::revoke(std::uint64_t handle) {
   { const base::Lock answer_has_left(granting_); }
-  session_->send_on(*channel_, weak_lane_, wire::Revoke{handle});
+  // The worker may not have sent the goodbye yet, and the peer must hear the earlier cause.
+  if (!session_->closed()) {
+    session_->send_on(*channel_, weak_lane_, wire::Revoke{handle});
+  }
 }
 
 bool Grants::clear() noexcept {

@@ -206,5 +206,23 @@ TEST_CASE("A peer that ignores a revocation is dropped") {
   check_error(mock.line.goodbye(), ErrorCode::disconnected, "did not let go");
 }
 
+TEST_CASE("A disconnected peer hears of no region that was closed afterwards") {
+  ContextOptions listening = options();
+  listening.listen = "127.0.0.1:0";
+  const Context context(listening);
+  const std::byte byte{};
+  Fabric fabric;
+  // The worker sends the goodbye, and in some rounds does so before the region closes.
+  for (int round = 0; round < 20; ++round) {
+    Region region = context.expose("byte", ConstSpan(&byte, 1));
+    Mock mock(fabric, Line::to(context.address()));
+    mock.join();
+    mock.open_region(1, "byte");
+    context.accept().disconnect();
+    region.close();
+    check_error(mock.line.goodbye(), ErrorCode::disconnected, "the application closed");
+  }
+}
+
 }  // namespace
 }  // namespace yonder::mock
