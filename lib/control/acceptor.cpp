@@ -83,9 +83,10 @@ class Acceptor final : public base::Task {
   base::Activity advance() override {
     if (phase_ < Phase::proven) {
       watch(handshake_.channel->socket(), true, !handshake_.channel->flush());
-    } else if (session_->closed()) {
-      throw Error(session_->cause());
-    } else if (phase_ == Phase::proven && (offer_.lane == 0 || session_->ready())) {
+      return {};
+    }
+    session_->throw_if_closed();
+    if (phase_ == Phase::proven && (offer_.lane == 0 || session_->ready())) {
       // The dialer can be ready, and open further lanes, just before this side is.
       admit();
     }

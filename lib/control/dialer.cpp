@@ -31,9 +31,7 @@ class Dialer final : public base::Task {
   [[nodiscard]] bool is_first() const { return index_ == 0; }
 
   base::Activity advance() override {
-    if (session_->closed()) {
-      throw Error(session_->cause());
-    }
+    session_->throw_if_closed();
     if (phase_ == Phase::handed_over && (!is_first() || session_->ready())) {
       retire();
     } else if (phase_ == Phase::starting) {

@@ -77,12 +77,6 @@ void Grants::pop_question() {
   }
 }
 
-void Grants::require_connected() const {
-  if (session_->closed()) {
-    throw Error(session_->cause());
-  }
-}
-
 void Grants::offload(std::function<void()> work, std::function<void()> answer) {
   busy_ = true;
   lane_.offload(this, std::move(work),
@@ -226,7 +220,8 @@ void Grants::send_opened(const Entries& entries, const fabric::Registrar& regist
       grant(wanted, withdrawn_.contains(wanted.handle) ? nullptr : entries[i], registrar,
             answer.grant.value);
     } catch (const Error& refusal) {
-      require_connected();
+      // The refusal could otherwise blame a region that closed after the session did.
+      session_->throw_if_closed();
       answer.grant.error = refusal;
       session_->node().statistics().refused.add(refusal);
     }
@@ -282,7 +277,7 @@ void Grants::on_apply(const wire::Apply& request) {
     // No right is required here, because ExposedRegion::apply checks the rights itself.
     answer.old_value.value = require(request.handle, Access()).apply(request.atomic);
   } catch (const Error& refusal) {
-    require_connected();
+    session_->throw_if_closed();
     answer.old_value.error = refusal;
   }
   channel_->send(answer);

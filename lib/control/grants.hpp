@@ -79,8 +79,6 @@ class Grants final : public Holder {
   /// Runs `work` on the executor and then `answer`, which finishes the oldest question.
   void offload(std::function<void()> work, std::function<void()> answer);
   void pop_question();
-  /// Ends the lane in place of a refusal, which could blame a region that closed after the session.
-  void require_connected() const;
 
   base::Task& lane_;
   const std::weak_ptr<base::Task> weak_lane_;

@@ -92,6 +92,13 @@ class Session : public std::enable_shared_from_this<Session> {
   /// Like close(), for an error that names the peer already.
   void close_as(const Error& cause, const Error& error) noexcept EXCLUDES(mutex_);
 
+  /// Throws cause() once closed(), which ends the task that calls it.
+  void throw_if_closed() const {
+    if (closed()) {
+      throw Error(cause());
+    }
+  }
+
   /// Sends a message on the first lane, once ready(). A failure is left for that lane to find.
   template <typename Message>
   void send(const Message& message) noexcept {
